@@ -1,6 +1,8 @@
 """The examples, and the snippets in the manual, do what they say."""
 
+import re
 
+import pytest
 from fake_host import REPOSITORY, error, text
 
 EXAMPLES = REPOSITORY / "sdk-examples/python"
@@ -71,3 +73,23 @@ def test_workflow(serve):
         assert host.expect(call, "visibility") == {"change": change, "tools": tools}
         result = host.result(call)
     assert text(result) == "Ordered tea."
+
+
+SNIPPETS = re.findall(
+    r"^```python\n(.*?)^```", (REPOSITORY / "docs/python.md").read_text(), re.MULTILINE | re.DOTALL
+)
+
+
+@pytest.mark.parametrize("snippet", SNIPPETS, ids=lambda snippet: re.search(r"def (\w+)", snippet)[1])
+def test_the_manuals_snippets_serve_what_they_define(serve, snippet):
+    host = serve(snippet)
+    kinds = "tools", "resources", "templates", "prompts", "middleware"
+    offered = sum(len(host.catalog[kind]) for kind in kinds)
+    assert offered == len(re.findall(r"^@server\.(?!completion)", snippet, re.MULTILINE))
+    # A comment of the form `# tool {arguments} -> text` is a call to make.
+    for name, arguments, expected in re.findall(r"^# (\w+) (\{.*\}) -> (.*)", snippet, re.MULTILINE):
+        call = host.start(name, arguments.encode())
+        while (frame := host.next(call))[0] not in ("result", "header"):
+            pass
+        shown = host.drain(call)[0].decode() if frame[0] == "header" else frame[1]["content"][0]["text"]
+        assert shown == expected

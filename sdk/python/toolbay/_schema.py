@@ -152,7 +152,8 @@ class Schemas:
         foreign = [
             note for note in notes if type(note).__module__.startswith(("pydantic", "annotated_types"))
         ]
-        schema, convert = self._pydantic(Annotated[(base, *foreign)]) if foreign else self.shape(base)
+        constrained = (base, *foreign)
+        schema, convert = self._pydantic(Annotated[constrained]) if foreign else self.shape(base)
         for note in notes:
             if isinstance(note, str):
                 schema = {**schema, "description": note}
