@@ -1,0 +1,189 @@
+//! The handle that a caller holds while a call runs, and its other end.
+
+mod assemble;
+pub(crate) mod mailbox;
+mod pause;
+
+use std::fmt;
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+pub(crate) use self::assemble::{Assembler, Collector};
+use self::mailbox::{Receiver, Sender, mailbox};
+pub(crate) use self::pause::OpenPause;
+pub use self::pause::{Pause, PauseKind};
+use crate::model::{
+    Error, ErrorKind, InputRequest, LogRecord, Progress, Reply, StreamEnd, StreamHeader, Visibility,
+};
+
+/// Something that happened in a call. The last event is always `Reply`, `End` or `Failed`.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum CallEvent {
+    /// The tool reported how far it has come.
+    Progress(Progress),
+    /// The tool logged a message.
+    Log(LogRecord),
+    /// The tool changed which tools its caller sees. A [`Session`](crate::Session) has applied it already.
+    Visibility(Visibility),
+    /// The tool expects to take long, and gave this status line.
+    Detached(String),
+    /// The call waits for answers.
+    Paused(Pause),
+    /// The result comes as chunks.
+    Stream(StreamHeader),
+    /// The next piece of the stream. The tool is held back while these go unread.
+    Chunk(Bytes),
+    /// The stream, and so the call, is over.
+    End(StreamEnd),
+    /// The whole result.
+    Reply(Reply),
+    /// The call ended without a result. Any chunks so far are incomplete.
+    Failed(Error),
+}
+
+impl CallEvent {
+    fn is_last(&self) -> bool {
+        matches!(self, CallEvent::Reply(_) | CallEvent::End(_) | CallEvent::Failed(_))
+    }
+
+    /// About how much memory it holds.
+    fn weight(&self) -> usize {
+        match self {
+            CallEvent::Progress(Progress { message, .. }) | CallEvent::Detached(message) => message.len(),
+            CallEvent::Log(record) => record.weight(),
+            CallEvent::Visibility(change) => change.weight(),
+            CallEvent::Paused(pause) => pause.requests().iter().map(InputRequest::weight).sum(),
+            CallEvent::Chunk(chunk) => chunk.len(),
+            CallEvent::Stream(_) | CallEvent::End(_) | CallEvent::Reply(_) | CallEvent::Failed(_) => 0,
+        }
+    }
+}
+
+/// Where a call stands once there is nothing more to wait for.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It ended with this result.
+    Done(Reply),
+    /// It goes on once this pause is answered.
+    Pending(Pause),
+}
+
+/// A call in progress. It runs whether or not anyone waits on it; dropping the handle cancels it.
+#[must_use = "dropping a call cancels it"]
+pub struct Call {
+    events: Receiver<CallEvent>,
+    cancel: Option<oneshot::Sender<()>>,
+    collector: Collector,
+    is_over: bool,
+}
+
+/// How a call that produced a result ended.
+pub(crate) enum Ending {
+    Whole(Reply),
+    Streamed(StreamEnd),
+}
+
+impl Call {
+    /// Runs `work` as a task. Cancelling the call drops it.
+    pub(crate) fn spawn<F>(work: impl FnOnce(Responder) -> F + Send + 'static) -> Call
+    where
+        F: Future<Output = Result<Ending, Error>> + Send,
+    {
+        let (sender, events) = mailbox();
+        let (cancel, cancelled) = oneshot::channel();
+        let last_word = LastWord { events: sender.clone(), event: None };
+        tokio::spawn(async move {
+            let mut last_word = last_word;
+            let ending = tokio::select! {
+                biased;
+                _ = cancelled => Err(Error::new(ErrorKind::Cancelled, "the call was cancelled")),
+                ending = work(Responder(sender)) => ending,
+            };
+            last_word.event = Some(match ending {
+                Ok(Ending::Whole(reply)) => CallEvent::Reply(reply),
+                Ok(Ending::Streamed(end)) => CallEvent::End(end),
+                Err(error) => CallEvent::Failed(error),
+            });
+        });
+        Call { events, cancel: Some(cancel), collector: Collector::default(), is_over: false }
+    }
+
+    /// The next event, or `None` after the last. Cancel-safe.
+    pub async fn next(&mut self) -> Option<CallEvent> {
+        if self.is_over {
+            return None;
+        }
+        let event = self.events.recv().await;
+        self.is_over = event.is_last();
+        Some(event)
+    }
+
+    /// Waits until the call ends or pauses, skipping other events and joining a stream of up to 64 MiB
+    /// into one reply. After a pause, call it again. Cancel-safe.
+    pub async fn outcome(&mut self) -> Result<Outcome, Error> {
+        while let Some(event) = self.next().await {
+            match self.collector.take(event) {
+                Ok(Some(CallEvent::Reply(reply))) => return Ok(Outcome::Done(reply)),
+                Ok(Some(CallEvent::Paused(pause))) => return Ok(Outcome::Pending(pause)),
+                Ok(Some(CallEvent::Failed(error))) | Err(error) => {
+                    self.cancel();
+                    return Err(error);
+                }
+                Ok(_) => {}
+            }
+        }
+        Err(Error::new(ErrorKind::InvalidInput, "the call's outcome was taken already"))
+    }
+
+    /// Waits for the whole result, refusing whatever the tool asks on the way.
+    pub async fn reply(mut self) -> Result<Reply, Error> {
+        loop {
+            if let Outcome::Done(reply) = self.outcome().await? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// Tells the tool to stop. The call ends as [`ErrorKind::Cancelled`], unless it has ended already.
+    pub fn cancel(&mut self) {
+        self.cancel = None;
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("is_over", &self.is_over).finish_non_exhaustive()
+    }
+}
+
+/// Ends the call even if its task is dropped or panics.
+struct LastWord {
+    events: Sender<CallEvent>,
+    event: Option<CallEvent>,
+}
+
+impl Drop for LastWord {
+    fn drop(&mut self) {
+        let lost =
+            || CallEvent::Failed(Error::new(ErrorKind::Interrupted, "the host stopped during the call"));
+        self.events.send(self.event.take().unwrap_or_else(lost), 0);
+    }
+}
+
+/// Where a running call reports its events.
+pub(crate) struct Responder(Sender<CallEvent>);
+
+impl Responder {
+    /// Waits until the caller has read enough for another event to fit.
+    pub(crate) async fn room(&self) {
+        self.0.room().await;
+    }
+
+    pub(crate) fn send(&self, event: CallEvent) {
+        let weight = event.weight();
+        self.0.send(event, weight);
+    }
+}

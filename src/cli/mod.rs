@@ -1,0 +1,83 @@
+//! The command line. Results go to stdout, and everything else to stderr.
+
+mod args;
+mod call;
+mod check;
+mod list;
+mod questions;
+mod serve;
+mod stderr;
+mod stdout;
+mod values;
+mod watch;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::args::{Cli, Command};
+use crate::model::{Error, ErrorKind};
+
+/// How a command ended.
+#[derive(Clone, Copy)]
+enum Status {
+    Success = 0,
+    ToolError = 1,
+    Mistake = 2,
+    Interrupted = 130,
+}
+
+impl From<&Error> for Status {
+    fn from(error: &Error) -> Status {
+        match error.kind() {
+            ErrorKind::Config | ErrorKind::NotFound | ErrorKind::InvalidInput => Status::Mistake,
+            ErrorKind::Cancelled => Status::Interrupted,
+            _ => Status::ToolError,
+        }
+    }
+}
+
+/// Runs the `toolbay` command. It is public for the binary's sake only.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    stderr::install(cli.log_filter());
+    // One thread is fastest: a call is a few microseconds of work between two waits.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(|error| Error::io("start the runtime", error)).and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        // A read from a terminal cannot be cancelled, so the blocking pool is not waited for.
+        runtime.shutdown_background();
+        result
+    });
+    let status = result.unwrap_or_else(|error| {
+        stderr::error(&error);
+        Status::from(&error)
+    });
+    stderr::flush();
+    ExitCode::from(status as u8)
+}
+
+async fn run(cli: Cli) -> Result<Status, Error> {
+    match cli.command {
+        Command::Serve(args) => serve::run(args).await,
+        Command::List(args) => list::run(args).await,
+        Command::Call(args) => call::run(args).await,
+        Command::Check(source) => check::run(source).await,
+    }
+}
+
+/// Resolves on the first request to stop. A second one ends the host at once, and so its tools.
+fn stop_signal() -> Result<impl Future<Output = ()>, Error> {
+    let listen = |kind| signal(kind).map_err(|error| Error::io("listen for signals", error));
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    tokio::spawn(async move {
+        let mut next = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+        next().await;
+        drop(stop);
+        next().await;
+        std::process::exit(Status::Interrupted as i32);
+    });
+    Ok(async { _ = stopped.await })
+}

@@ -1,0 +1,79 @@
+//! What `toolbay call` can answer for a tool: its roots, and questions for a person at a terminal.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use serde_json::json;
+
+use super::stderr::{self, printable};
+use super::values::{Field, is_required};
+use crate::call::Pause;
+use crate::model::json::Object;
+use crate::model::{Capabilities, InputKind, Json};
+
+pub(super) fn capabilities() -> Capabilities {
+    let capabilities = Capabilities::default().with(InputKind::Roots);
+    let has_person = io::stdin().is_terminal() && io::stderr().is_terminal();
+    if has_person { capabilities.with(InputKind::Elicitation) } else { capabilities }
+}
+
+/// Blocks while the person types. Whatever goes unanswered is refused when the pause is dropped.
+pub(super) fn answer(pause: &Pause) {
+    for request in pause.requests() {
+        let answer = match request.kind {
+            InputKind::Roots => roots(),
+            _ => Some(form(&request.params)),
+        };
+        if let Some(Err(error)) = answer.map(|answer| pause.answer(&request.key, answer)) {
+            stderr::warning(error);
+        }
+    }
+}
+
+/// The folder that the command was run in.
+fn roots() -> Option<Json> {
+    let encode = |&byte: &u8| match byte {
+        b'/' | b'-' | b'_' | b'.' | b'~' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => {
+            char::from(byte).to_string()
+        }
+        _ => format!("%{byte:02X}"),
+    };
+    let path: String = std::env::current_dir().ok()?.as_os_str().as_bytes().iter().map(encode).collect();
+    Some(json!({ "roots": [{ "uri": format!("file://{path}") }] }).into())
+}
+
+fn form(params: &Json) -> Json {
+    let action = |action| Object::new().text("action", action);
+    stderr::line(format_args!("The tool asks: {}", params.get_text("message").unwrap_or_default()));
+    match read_line("Answer it? [y/N]") {
+        None => return action("cancel").build(),
+        Some(reply) if !matches!(reply.to_lowercase().as_str(), "y" | "yes") => {
+            return action("decline").build();
+        }
+        Some(_) => {}
+    }
+    let schema = params.get("requestedSchema").unwrap_or(Json::EMPTY_OBJECT);
+    let mut content = Object::new();
+    for (key, definition) in schema.get("properties").unwrap_or(Json::EMPTY_OBJECT).members() {
+        let default = definition.get("default");
+        let field = Field::new(&schema, Some(definition));
+        let fallback = default.as_ref().map(|value| format!(", default {value}")).unwrap_or_default();
+        let value = loop {
+            match read_line(&format!("  {key} ({}{fallback}):", field.describe())) {
+                None => return action("cancel").build(),
+                Some(text) if !text.is_empty() => break Some(field.parse(&text)),
+                Some(_) if default.is_some() || !is_required(&schema, &key) => break default,
+                Some(_) => {}
+            }
+        };
+        content = content.optional(&key, value.as_ref());
+    }
+    action("accept").member("content", &content.build()).build()
+}
+
+/// `None` at the end of input.
+fn read_line(prompt: &str) -> Option<String> {
+    stderr::flush();
+    write!(io::stderr(), "{} ", printable(prompt)).ok()?;
+    Some(io::stdin().lines().next()?.ok()?.trim().to_owned())
+}

@@ -1,0 +1,188 @@
+//! `serve --watch`: reloads a server when its code changes, and the host when its config does.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use notify::event::{AccessKind, AccessMode, ModifyKind};
+use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use super::args::Source;
+use super::stderr;
+use crate::config::{HostConfig, Launch, ServerConfig};
+use crate::host::Host;
+use crate::model::{Error, lock};
+
+/// Editors save in several steps.
+const QUIET: Duration = Duration::from_millis(75);
+/// Changes that never pause are acted on after this long.
+const MAX_DELAY: Duration = Duration::from_secs(1);
+/// A tool file in a home folder must not use up the user's inotify watches.
+const MAX_FOLDERS: usize = 256;
+const MAX_CHANGES: usize = 4096;
+const NOT_CODE: [&str; 5] = ["node_modules", "target", "venv", "__pycache__", "site-packages"];
+
+pub(super) struct Watch {
+    host: Host,
+    source: Source,
+    config: HostConfig,
+    watcher: RecommendedWatcher,
+    folders: HashSet<PathBuf>,
+    changes: Arc<(Mutex<HashSet<PathBuf>>, Notify)>,
+}
+
+impl Watch {
+    pub(super) fn new(host: Host, source: Source, config: HostConfig) -> Result<Watch, Error> {
+        let changes = Arc::<(Mutex<HashSet<PathBuf>>, Notify)>::default();
+        let shared = changes.clone();
+        let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+            let Some(event) = event.ok().filter(|event| is_write(event.kind)) else { return };
+            let mut paths = lock(&shared.0);
+            if paths.len() < MAX_CHANGES {
+                paths.extend(event.paths);
+            }
+            shared.1.notify_one();
+        });
+        let watcher = watcher.map_err(|error| Error::io("watch for changes", error))?;
+        let mut watch = Watch { host, source, config, watcher, folders: HashSet::new(), changes };
+        watch.follow_folders();
+        Ok(watch)
+    }
+
+    pub(super) async fn run(mut self) {
+        loop {
+            self.changes.1.notified().await;
+            let began = Instant::now();
+            while began.elapsed() < MAX_DELAY && timeout(QUIET, self.changes.1.notified()).await.is_ok() {}
+            let changed = std::mem::take(&mut *lock(&self.changes.0));
+
+            let before = self.config.clone();
+            let config_changed = self.config_file().is_some_and(|file| changed.contains(&file));
+            if config_changed {
+                match self.source.load() {
+                    Ok(config) => self.config = config,
+                    Err(error) => {
+                        stderr::error(format_args!("keeping the last good config, because {error}"))
+                    }
+                }
+            }
+            // A folder that was deleted and made again has lost its watch.
+            self.folders.retain(|folder| !changed.contains(folder));
+            if config_changed || changed.iter().any(|path| path.is_dir()) {
+                self.follow_folders();
+            }
+            self.reload(&before, &changed);
+        }
+    }
+
+    /// In the background, so that the edit that mends a hanging start does not wait for it. Failures are logged.
+    fn reload(&self, before: &HostConfig, changed: &HashSet<PathBuf>) {
+        if self.config != *before {
+            let (host, config) = (self.host.clone(), self.config.clone());
+            tokio::spawn(async move { host.reconfigure(config).await });
+        }
+        let entries: Vec<PathBuf> = self.config.servers.iter().flat_map(entry_files).collect();
+        for server in self.config.servers.iter().filter(|server| before.servers.contains(server)) {
+            let own = entry_files(server);
+            let is_imported =
+                |path: &PathBuf| !entries.contains(path) && own.iter().any(|entry| may_import(entry, path));
+            if changed.iter().any(|path| own.contains(path) || is_imported(path))
+                && let Some(manager) = self.host.server(&server.name)
+            {
+                let server = server.clone();
+                tokio::spawn(async move { manager.reload_with(server).await });
+            }
+        }
+    }
+
+    fn config_file(&self) -> Option<PathBuf> {
+        let path = self.source.path().ok()?;
+        real_path(&if path.is_dir() { path.join("toolbay.toml") } else { path.to_owned() })
+    }
+
+    /// Folders are watched rather than files, which editors replace.
+    fn follow_folders(&mut self) {
+        let entries: Vec<PathBuf> = self.config.servers.iter().flat_map(entry_files).collect();
+        let code =
+            entries.iter().filter(|entry| entry.extension().is_some()).filter_map(|entry| entry.parent());
+        let own = entries
+            .iter()
+            .cloned()
+            .chain(self.config_file())
+            .filter_map(|file| Some(file.parent()?.to_owned()));
+        for folder in own.chain(code.flat_map(code_folders)).collect::<Vec<_>>() {
+            if self.folders.insert(folder.clone())
+                && let Err(error) = self.watcher.watch(&folder, RecursiveMode::NonRecursive)
+            {
+                stderr::warning(format_args!("cannot watch {}: {error}", folder.display()));
+            }
+        }
+    }
+}
+
+fn is_write(kind: EventKind) -> bool {
+    match kind {
+        EventKind::Access(access) => access == AccessKind::Close(AccessMode::Write),
+        EventKind::Modify(ModifyKind::Metadata(_)) => false,
+        _ => true,
+    }
+}
+
+/// The tool file, or the program and the scripts that a command names. A data file among its arguments is
+/// not one, or a server that writes to it would be reloaded each time.
+fn entry_files(server: &ServerConfig) -> Vec<PathBuf> {
+    let folder = server.working_dir().unwrap_or_default();
+    match &server.launch {
+        Launch::File(file) => real_path(&folder.join(file)).into_iter().collect(),
+        Launch::Command(argv) => {
+            let words = argv.iter().enumerate().map(|(at, word)| (at, folder.join(word)));
+            let files = words.filter(|(at, path)| path.is_file() && (*at == 0 || language(path).is_some()));
+            files.filter_map(|(_, path)| real_path(&path)).collect()
+        }
+    }
+}
+
+/// The path that events will carry, even while the file does not exist.
+fn real_path(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+}
+
+fn language(path: &Path) -> Option<&str> {
+    match path.extension()?.to_str()? {
+        "js" | "mjs" | "cjs" | "ts" | "mts" => Some("js"),
+        extension @ ("py" | "go" | "rs" | "rb" | "sh") => Some(extension),
+        _ => None,
+    }
+}
+
+fn may_import(entry: &Path, path: &Path) -> bool {
+    language(entry).is_some()
+        && language(entry) == language(path)
+        && !is_hidden(path.file_name().unwrap_or_default())
+        && entry.parent().is_some_and(|folder| path.starts_with(folder))
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
+}
+
+/// `root` and the folders below it, nearest first.
+fn code_folders(root: &Path) -> Vec<PathBuf> {
+    let mut folders = vec![root.to_owned()];
+    let mut next = 0;
+    while let Some(folder) = folders.get(next).filter(|_| folders.len() < MAX_FOLDERS) {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_code = |name: &OsStr| !is_hidden(name) && !NOT_CODE.iter().any(|other| name == *other);
+        let below = entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()) && is_code(&entry.file_name()));
+        folders.extend(below.map(|entry| entry.path()).take(MAX_FOLDERS - folders.len()));
+        next += 1;
+    }
+    folders
+}

@@ -1,0 +1,202 @@
+//! One server's settings.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::model::names::{Globs, SEPARATOR};
+use crate::model::{Error, ErrorKind};
+
+/// Longer durations are cut to this, so that adding one to the clock cannot overflow.
+const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+
+/// How to run one server. Each method is the `toolbay.toml` key of the same name.
+///
+/// Relative paths start at the server's working directory. Globs know `*` and `?`, and match tool names
+/// without their prefix.
+#[derive(Clone, PartialEq)]
+#[must_use]
+pub struct ServerConfig {
+    pub(crate) name: String,
+    pub(crate) launch: Launch,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) cwd: Option<PathBuf>,
+    pub(crate) prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) start_timeout: Duration,
+    pub(crate) input_timeout: Duration,
+    pub(crate) ping_timeout: Duration,
+    pub(crate) stop_timeout: Duration,
+    pub(crate) restart_limit: u32,
+    pub(crate) restart_cooldown: Duration,
+    pub(crate) max_result: u64,
+    pub(crate) include: Option<Globs>,
+    pub(crate) exclude: Globs,
+    pub(crate) retry: Globs,
+    pub(crate) intercept: Globs,
+    /// Why it cannot start, for a mistake that should cost only this server.
+    pub(crate) defect: Option<Defect>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Launch {
+    /// Its extension picks the runtime.
+    File(PathBuf),
+    Command(Vec<OsString>),
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Defect {
+    pub(crate) message: String,
+    pub(crate) hint: String,
+}
+
+impl From<&Defect> for Error {
+    fn from(defect: &Defect) -> Error {
+        Error::new(ErrorKind::Config, &defect.message).with_hint(&defect.hint)
+    }
+}
+
+impl ServerConfig {
+    /// Runs a tool file, with the runtime that its extension calls for.
+    pub fn file(name: impl Into<String>, file: impl Into<PathBuf>) -> ServerConfig {
+        ServerConfig { launch: Launch::File(file.into()), ..ServerConfig::named(name) }
+    }
+
+    /// Runs a program that speaks the native protocol. No shell is involved.
+    pub fn command(
+        name: impl Into<String>,
+        argv: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> ServerConfig {
+        ServerConfig {
+            launch: Launch::Command(argv.into_iter().map(Into::into).collect()),
+            ..ServerConfig::named(name)
+        }
+    }
+
+    /// Settings with nothing to run, for [`Manager::over`](crate::Manager::over).
+    pub fn named(name: impl Into<String>) -> ServerConfig {
+        let name = name.into();
+        ServerConfig {
+            launch: Launch::Command(Vec::new()),
+            env: Vec::new(),
+            cwd: None,
+            prefix: format!("{name}{SEPARATOR}"),
+            timeout: Duration::from_secs(5 * 60),
+            start_timeout: Duration::from_secs(30),
+            input_timeout: Duration::from_secs(60 * 60),
+            ping_timeout: Duration::from_secs(30),
+            stop_timeout: Duration::from_secs(5),
+            restart_limit: 5,
+            restart_cooldown: Duration::from_secs(30),
+            max_result: 4 << 30,
+            include: None,
+            exclude: Globs::default(),
+            retry: Globs::default(),
+            intercept: Globs::default(),
+            defect: None,
+            name,
+        }
+    }
+
+    /// The server's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Sets an environment variable for the server.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> ServerConfig {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Its working directory. The default is the host's.
+    pub fn cwd(self, folder: impl Into<PathBuf>) -> ServerConfig {
+        ServerConfig { cwd: Some(folder.into()), ..self }
+    }
+
+    /// What a session puts before the names of its tools and prompts. The default is `NAME__`.
+    pub fn prefix(self, prefix: impl Into<String>) -> ServerConfig {
+        ServerConfig { prefix: prefix.into(), ..self }
+    }
+
+    /// How long a call may take, not counting waits for an answer. The default is 5 minutes.
+    pub fn timeout(self, timeout: Duration) -> ServerConfig {
+        ServerConfig { timeout: timeout.min(FOREVER), ..self }
+    }
+
+    /// How long the handshake may take. The default is 30 seconds.
+    pub fn start_timeout(self, timeout: Duration) -> ServerConfig {
+        ServerConfig { start_timeout: timeout.min(FOREVER), ..self }
+    }
+
+    /// How long one call may wait for answers in all. The default is an hour.
+    pub fn input_timeout(self, timeout: Duration) -> ServerConfig {
+        ServerConfig { input_timeout: timeout.min(FOREVER), ..self }
+    }
+
+    /// How long a process may ignore the host before it is replaced. The default is 30 seconds.
+    pub fn ping_timeout(self, timeout: Duration) -> ServerConfig {
+        ServerConfig { ping_timeout: timeout.min(FOREVER), ..self }
+    }
+
+    /// How long running calls may go on once the server is told to stop. The default is 5 seconds.
+    pub fn stop_timeout(self, timeout: Duration) -> ServerConfig {
+        ServerConfig { stop_timeout: timeout.min(FOREVER), ..self }
+    }
+
+    /// How many restarts in quick succession make a crash loop. The default is 5.
+    pub fn restart_limit(self, restart_limit: u32) -> ServerConfig {
+        ServerConfig { restart_limit, ..self }
+    }
+
+    /// How long a server in a crash loop is left alone. The default is 30 seconds.
+    pub fn restart_cooldown(self, cooldown: Duration) -> ServerConfig {
+        ServerConfig { restart_cooldown: cooldown.min(FOREVER), ..self }
+    }
+
+    /// The most bytes in one result, streamed or not. The default is 4 GiB.
+    pub fn max_result(self, max_result: u64) -> ServerConfig {
+        ServerConfig { max_result, ..self }
+    }
+
+    /// Offers sessions these tools only. The default is all.
+    pub fn include(self, globs: impl IntoIterator<Item = impl AsRef<str>>) -> ServerConfig {
+        ServerConfig { include: Some(Globs::new(globs)), ..self }
+    }
+
+    /// Keeps these tools from sessions.
+    pub fn exclude(self, globs: impl IntoIterator<Item = impl AsRef<str>>) -> ServerConfig {
+        ServerConfig { exclude: Globs::new(globs), ..self }
+    }
+
+    /// Tools that are safe to run again, with the same idempotency key, if their process dies in a call.
+    pub fn retry(self, globs: impl IntoIterator<Item = impl AsRef<str>>) -> ServerConfig {
+        ServerConfig { retry: Globs::new(globs), ..self }
+    }
+
+    /// Other servers' tools that this server's middleware and visibility changes may reach. Here a glob
+    /// also matches `SERVER__TOOL`.
+    pub fn intercept(self, globs: impl IntoIterator<Item = impl AsRef<str>>) -> ServerConfig {
+        ServerConfig { intercept: Globs::new(globs), ..self }
+    }
+
+    pub(crate) fn offers(&self, tool: &str) -> bool {
+        self.include.as_ref().is_none_or(|include| include.matches(tool)) && !self.exclude.matches(tool)
+    }
+
+    pub(crate) fn working_dir(&self) -> io::Result<PathBuf> {
+        self.cwd.as_ref().map_or_else(std::env::current_dir, std::path::absolute)
+    }
+}
+
+/// Leaves out the command and environment, which may hold secrets.
+impl fmt::Debug for ServerConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerConfig")
+            .field("name", &self.name)
+            .field("prefix", &self.prefix)
+            .finish_non_exhaustive()
+    }
+}

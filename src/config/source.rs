@@ -1,0 +1,72 @@
+//! Tells a config file from a tool file, and reads either.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::tree::Document;
+use super::{HostConfig, ServerConfig, file, toml};
+use crate::model::limits::{MIB, Size};
+use crate::model::names::{did_you_mean, to_server_name};
+use crate::model::{Error, ErrorKind};
+
+const MAX_CONFIG: usize = 8 * MIB;
+
+pub(super) fn load(source: &Path) -> Result<HostConfig, Error> {
+    let shown = if source.is_dir() { source.join("toolbay.toml") } else { source.to_owned() };
+    let path = std::path::absolute(&shown).and_then(|path| fs::metadata(&path).map(|_| path));
+    let path = path.map_err(|error| unreadable(&shown, &error))?;
+    let folder = path.parent().unwrap_or(&path).to_owned();
+
+    let extension = path.extension().and_then(OsStr::to_str).map(str::to_ascii_lowercase);
+    let parse = match extension.as_deref() {
+        Some("toml") => toml::parse,
+        _ => {
+            let name = to_server_name(&path.file_stem().unwrap_or_default().to_string_lossy());
+            return Ok(HostConfig::new().server(ServerConfig::file(name, &path).prefix("").cwd(folder)));
+        }
+    };
+    let text = read_text(&path).map_err(|error| unreadable(&shown, &error))?;
+    let document = Document { path: shown, folder, text };
+    file::read(&document, &parse(&document)?)
+}
+
+/// Editors on Windows add a byte order mark, and some save as UTF-16.
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut io::Read::take(fs::File::open(path)?, MAX_CONFIG as u64 + 1), &mut bytes)?;
+    if bytes.len() > MAX_CONFIG {
+        return Err(io::Error::other(format!("it is over the limit of {}", Size::of(MAX_CONFIG))));
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| io::Error::other("it is broken UTF-16; save it as UTF-8"))
+    };
+    let text = match bytes[..] {
+        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let line =
+                1 + memchr::memchr_iter(b'\n', &error.as_bytes()[..error.utf8_error().valid_up_to()]).count();
+            io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    if error.kind() != io::ErrorKind::NotFound {
+        return Error::new(ErrorKind::Config, format!("cannot read {}: {error}", path.display()));
+    }
+    let folder = PathBuf::from(".").join(path.parent().unwrap_or(Path::new("")));
+    let siblings: Vec<String> = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+        .take(1000)
+        .collect();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let suggestion = did_you_mean(&name, siblings.iter().map(String::as_str));
+    Error::new(ErrorKind::Config, format!("there is no file {}{suggestion}", path.display()))
+        .with_hint("name a tool file or a config file, or create toolbay.toml here")
+}

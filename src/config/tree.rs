@@ -1,0 +1,151 @@
+//! A config file's contents whatever its syntax, with the place of each value for error messages.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::model::limits::Size;
+use crate::model::names::nearest;
+use crate::model::{Error, ErrorKind};
+
+pub(super) struct Document {
+    /// As the user wrote it.
+    pub(super) path: PathBuf,
+    pub(super) folder: PathBuf,
+    pub(super) text: String,
+}
+
+impl Document {
+    /// `file:line`
+    pub(super) fn place(&self, offset: usize) -> String {
+        let before = &self.text.as_bytes()[..offset.min(self.text.len())];
+        format!("{}:{}", self.path.display(), 1 + memchr::memchr_iter(b'\n', before).count())
+    }
+
+    pub(super) fn error(&self, offset: usize, message: impl AsRef<str>) -> Error {
+        Error::new(ErrorKind::Config, format!("{}: {}", self.place(offset), message.as_ref()))
+    }
+
+    /// Names the character if it is one that word processors and web pages put in place of a plain one.
+    pub(super) fn syntax_error(&self, offset: usize, message: &str) -> Error {
+        let error = self.error(offset, message);
+        let start = self.text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
+        let line = self.text[start..].lines().next().unwrap_or_default();
+        if line.contains(['“', '”', '‘', '’']) {
+            error.with_hint("this line has curly quotes; use straight ones")
+        } else if line
+            .contains(|c: char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}'))
+        {
+            error.with_hint("this line has a no-break or invisible space; retype it")
+        } else {
+            error
+        }
+    }
+}
+
+pub(super) struct Node {
+    pub(super) offset: usize,
+    pub(super) value: Value,
+}
+
+pub(super) enum Value {
+    Bool(bool),
+    Number(String),
+    Text(String),
+    List(Vec<Node>),
+    Table(Vec<(String, Node)>),
+}
+
+/// A value and the key that led to it. Messages never quote a value, which may be a secret.
+#[derive(Clone, Copy)]
+pub(super) struct Field<'a> {
+    pub(super) document: &'a Document,
+    pub(super) key: &'a str,
+    pub(super) node: &'a Node,
+}
+
+impl<'a> Field<'a> {
+    pub(super) fn error(&self, message: impl AsRef<str>) -> Error {
+        self.document.error(self.node.offset, message)
+    }
+
+    pub(super) fn expected(&self, what: &str) -> Error {
+        self.error(format!("`{}` must be {what}", self.key))
+    }
+
+    pub(super) fn unknown(&self, known: &[&str]) -> Error {
+        let error = self.error(format!("unknown key `{}`", self.key));
+        match nearest(self.key, known.iter().copied()) {
+            Some(key) => error.with_hint(format!("did you mean `{key}`?")),
+            None => error.with_hint(format!("the keys here are {}", known.join(", "))),
+        }
+    }
+
+    pub(super) fn table(&self) -> Result<Vec<Field<'a>>, Error> {
+        let Value::Table(entries) = &self.node.value else { return Err(self.expected("a table")) };
+        Ok(entries.iter().map(|(key, node)| Field { key, node, ..*self }).collect())
+    }
+
+    pub(super) fn text(&self) -> Result<&'a str, Error> {
+        match &self.node.value {
+            Value::Text(text) if text.contains('\0') => Err(self.expected("free of NUL characters")),
+            Value::Text(text) => Ok(text),
+            _ => Err(self.expected("a string")),
+        }
+    }
+
+    /// A string, or a number or boolean as it would be typed.
+    pub(super) fn scalar(&self) -> Result<&'a str, Error> {
+        match &self.node.value {
+            Value::Number(text) => Ok(text),
+            Value::Bool(value) => Ok(if *value { "true" } else { "false" }),
+            _ => self.text(),
+        }
+    }
+
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.node.value, Value::List(_))
+    }
+
+    /// A list's items, or a lone value as a list of one.
+    pub(super) fn items(&self) -> Vec<Field<'a>> {
+        match &self.node.value {
+            Value::List(items) => items.iter().map(|node| Field { node, ..*self }).collect(),
+            _ => vec![*self],
+        }
+    }
+
+    pub(super) fn texts(&self) -> Result<Vec<&'a str>, Error> {
+        self.items().iter().map(|item| item.text().map_err(|_| item.expected("a list of strings"))).collect()
+    }
+
+    pub(super) fn count(&self) -> Result<u32, Error> {
+        self.scalar().ok().and_then(|text| text.parse().ok()).ok_or_else(|| self.expected("a whole number"))
+    }
+
+    pub(super) fn duration(&self) -> Result<Duration, Error> {
+        let parsed = self.text().ok().and_then(|text| humantime::parse_duration(text).ok());
+        parsed.filter(|duration| !duration.is_zero()).ok_or_else(|| {
+            self.expected(r#"a duration above zero with its unit, such as "500ms", "30s", "5m" or "2h""#)
+        })
+    }
+
+    pub(super) fn size(&self) -> Result<u64, Error> {
+        let parse = |text: &str| {
+            let (number, unit) =
+                text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+            let units = Size::UNITS.into_iter().chain([
+                ("GB", 1_000_000_000),
+                ("MB", 1_000_000),
+                ("kB", 1000),
+                ("B", 1),
+                ("", 1),
+            ]);
+            let (_, factor) = { units }.find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
+            number.parse::<u64>().ok()?.checked_mul(factor).filter(|&bytes| bytes > 0)
+        };
+        self.scalar()
+            .ok()
+            .and_then(parse)
+            .ok_or_else(|| self.expected(r#"a size such as "64KiB", "512MiB" or "4GiB""#))
+    }
+}

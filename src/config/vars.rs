@@ -1,0 +1,87 @@
+//! Fills in `~` and `${...}` in a config's strings.
+
+use std::path::Path;
+
+/// A variable that has no value and no default.
+#[derive(Debug, PartialEq)]
+pub(super) struct Unset(pub(super) String);
+
+/// Knows `${NAME}`, `${NAME:-default}`, and `$${` for a literal `${`. Values are not expanded again.
+pub(super) fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, Unset> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    if rest == "~" || rest.starts_with("~/") {
+        expanded = lookup("HOME").ok_or_else(|| Unset("HOME".to_owned()))?;
+        rest = &rest[1..];
+    }
+    while let Some((before, after)) = rest.split_once("${") {
+        expanded += before;
+        rest = after;
+        if before.ends_with('$') {
+            expanded.push('{');
+            continue;
+        }
+        let Some(end) = closing_brace(after) else {
+            expanded += "${";
+            continue;
+        };
+        let (name, default) = after[..end]
+            .split_once(":-")
+            .map_or((&after[..end], None), |(name, default)| (name, Some(default)));
+        expanded += &match (lookup(name), default) {
+            (Some(value), default) if !value.is_empty() || default.is_none() => value,
+            (_, Some(default)) => expand(default, lookup)?,
+            _ => return Err(Unset(name.to_owned())),
+        };
+        rest = &after[end + 1..];
+    }
+    Ok(expanded + rest)
+}
+
+/// `None` if there is none, or if defaults nest absurdly deep.
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    for (at, byte) in text.bytes().enumerate() {
+        match (byte, depth) {
+            (b'}', 0) => return Some(at),
+            (b'}', _) => depth -= 1,
+            (b'{', 8) => return None,
+            (b'{', _) => depth += 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// The environment, and the names that editors define for their own config files.
+pub(super) fn lookup(name: &str, folder: &Path) -> Option<String> {
+    match name {
+        "workspaceFolder" => folder.to_str().map(str::to_owned),
+        _ => std::env::var(name.strip_prefix("env:").unwrap_or(name)).ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expanded(text: &str) -> Result<String, Unset> {
+        let values = [("HOME", "/home/u"), ("KEY", "${HOME}"), ("EMPTY", "")];
+        expand(text, &|name| values.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string()))
+    }
+
+    #[test]
+    fn variables_and_defaults() {
+        for (text, expected) in [
+            ("~/a~", "/home/u/a~"),
+            ("~other", "~other"),
+            ("a${KEY}b${EMPTY}", "a${HOME}b"),
+            ("${GONE:-x}${EMPTY:-y}${HOME:-z}", "xy/home/u"),
+            ("${GONE:-${HOME}/x}", "/home/u/x"),
+            ("$${HOME} $HOME ${open", "${HOME} $HOME ${open"),
+        ] {
+            assert_eq!(expanded(text).unwrap(), expected);
+        }
+        assert_eq!(expanded("${GONE}"), Err(Unset("GONE".into())));
+    }
+}

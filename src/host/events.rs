@@ -1,0 +1,94 @@
+//! What a session hears outside any call.
+
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Weak};
+
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{broadcast, watch};
+
+use super::session::View;
+use super::visibility::Rules;
+use crate::manager::ServerEvent;
+use crate::model::{Json, LogRecord};
+
+/// A change in what a session sees, or a message from a server to all sessions.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum SessionEvent {
+    /// [`Session::tools`](crate::Session::tools) would give another list.
+    ToolsChanged,
+    /// The list of prompts has changed.
+    PromptsChanged,
+    /// The list of resources or of templates has changed.
+    ResourcesChanged,
+    /// The resource with this URI has new contents.
+    ResourceUpdated(String),
+    /// A server logged a message. The record's logger is the server's name unless it gave its own.
+    Log(LogRecord),
+}
+
+const LIST_EVENTS: [SessionEvent; 3] =
+    [SessionEvent::ToolsChanged, SessionEvent::PromptsChanged, SessionEvent::ResourcesChanged];
+
+/// A subscription to one session's events. A reader that falls behind may miss logs and resource updates,
+/// but never a change to a list.
+pub struct SessionEvents {
+    view: Weak<View>,
+    bulletin: broadcast::Receiver<(String, ServerEvent)>,
+    rules: watch::Receiver<Rules>,
+    /// Digests of the lists, in the order of `LIST_EVENTS`.
+    announced: [u64; 3],
+    current: [u64; 3],
+}
+
+impl SessionEvents {
+    pub(super) fn new(view: &Arc<View>) -> SessionEvents {
+        let (bulletin, rules) = (view.directory.bulletin.subscribe(), view.rules.subscribe());
+        let current = digests(view);
+        SessionEvents { view: Arc::downgrade(view), bulletin, rules, announced: current, current }
+    }
+
+    /// The next event, or `None` once the session is gone. Cancel-safe.
+    pub async fn next(&mut self) -> Option<SessionEvent> {
+        loop {
+            if let Some(list) =
+                (0..LIST_EVENTS.len()).find(|&list| self.announced[list] != self.current[list])
+            {
+                self.announced[list] = self.current[list];
+                return Some(LIST_EVENTS[list].clone());
+            }
+            tokio::select! {
+                changed = self.rules.changed() => changed.ok()?,
+                posted = self.bulletin.recv() => match posted {
+                    Ok((_, ServerEvent::ResourceChanged(uri))) => return Some(SessionEvent::ResourceUpdated(uri)),
+                    Ok((server, ServerEvent::Log(mut record))) => {
+                        if record.logger.is_empty() {
+                            record.logger = server;
+                        }
+                        return Some(SessionEvent::Log(record));
+                    }
+                    Ok(_) | Err(RecvError::Lagged(_)) => {}
+                    Err(RecvError::Closed) => return None,
+                },
+            }
+            self.current = digests(&*self.view.upgrade()?);
+        }
+    }
+}
+
+fn digests(view: &View) -> [u64; 3] {
+    let index = view.directory.index();
+    let tools: Vec<Json> = view.visible_tools(&index, |tool| tool.definition().clone());
+    let prompts = index.prompts.items().map(|prompt| prompt.definition().clone()).collect();
+    let resources = index.resources.items().map(|resource| resource.definition().clone());
+    let resources =
+        resources.chain(index.templates.items().map(|template| template.definition().clone())).collect();
+    [tools, prompts, resources].map(|list| BuildHasherDefault::<DefaultHasher>::default().hash_one(list))
+}
+
+impl fmt::Debug for SessionEvents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SessionEvents").finish_non_exhaustive()
+    }
+}

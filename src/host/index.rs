@@ -1,0 +1,255 @@
+//! The servers' catalogs joined into one, in the order of the configuration, under names that never collide.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::config::ServerConfig;
+use crate::manager::Server;
+use crate::model::names::SEPARATOR;
+use crate::model::{Catalog, Middleware, Prompt, Resource, ResourceTemplate, Tool};
+
+#[derive(Default)]
+pub(super) struct Index {
+    pub(super) members: Vec<Member>,
+    pub(super) tools: Listing<Tool>,
+    pub(super) prompts: Listing<Prompt>,
+    pub(super) resources: Listing<Resource>,
+    pub(super) templates: Listing<ResourceTemplate>,
+    /// Positions in `members`, so that a call's cost does not grow with their number.
+    unknown: Vec<usize>,
+    interceptors: Vec<usize>,
+    conflicts: Vec<String>,
+}
+
+pub(super) struct Member {
+    pub(super) server: Arc<Server>,
+    pub(super) config: Arc<ServerConfig>,
+    /// `None` until the server has started once.
+    pub(super) catalog: Option<Arc<Catalog>>,
+}
+
+impl Member {
+    /// Whether a tool or prompt of this server could be listed as `name`.
+    pub(super) fn could_list(&self, name: &str) -> bool {
+        name.starts_with(&self.config.prefix) || self.qualifies(name)
+    }
+
+    /// Whether `name` is `SERVER__...`.
+    pub(super) fn qualifies(&self, name: &str) -> bool {
+        name.strip_prefix(&self.config.name).is_some_and(|rest| rest.starts_with(SEPARATOR))
+    }
+
+    fn qualified(&self, own_name: &str) -> String {
+        format!("{}{SEPARATOR}{own_name}", self.config.name)
+    }
+
+    fn offers<T>(&self, entries: impl Fn(&Catalog) -> &[T]) -> &[T] {
+        self.catalog.as_deref().map_or(&[], entries)
+    }
+}
+
+/// One entry, as sessions see it.
+pub(super) struct Listed<T> {
+    pub(super) member: usize,
+    /// What its server calls it.
+    pub(super) own_name: String,
+    pub(super) item: T,
+}
+
+pub(super) struct Listing<T> {
+    entries: Vec<Listed<T>>,
+    positions: FxHashMap<String, usize>,
+}
+
+impl<T> Default for Listing<T> {
+    fn default() -> Self {
+        Listing { entries: Vec::new(), positions: FxHashMap::default() }
+    }
+}
+
+impl<T> Listing<T> {
+    pub(super) fn get(&self, name: &str) -> Option<&Listed<T>> {
+        self.entries.get(*self.positions.get(name)?)
+    }
+
+    pub(super) fn iter(&self) -> std::slice::Iter<'_, Listed<T>> {
+        self.entries.iter()
+    }
+
+    pub(super) fn items(&self) -> impl Iterator<Item = &T> {
+        self.iter().map(|listed| &listed.item)
+    }
+
+    fn push(&mut self, name: String, listed: Listed<T>) {
+        self.positions.insert(name, self.entries.len());
+        self.entries.push(listed);
+    }
+}
+
+impl Index {
+    pub(super) fn build(servers: &[Arc<Server>]) -> Index {
+        let member = |server: &Arc<Server>| {
+            let (config, catalog) = server.snapshot();
+            Member { server: server.clone(), config, catalog }
+        };
+        let members: Vec<Member> = servers.iter().map(member).collect();
+        let positions =
+            |test: fn(&Member) -> bool| (0..members.len()).filter(|&at| test(&members[at])).collect();
+        let mut tools = gather(&members, Catalog::tools, Tool::name);
+        tools.retain(|tool| members[tool.member].config.offers(&tool.own_name));
+
+        let mut conflicts = Vec::new();
+        Index {
+            tools: by_name(&members, tools, Tool::renamed, &mut conflicts),
+            prompts: by_name(
+                &members,
+                gather(&members, Catalog::prompts, Prompt::name),
+                Prompt::renamed,
+                &mut conflicts,
+            ),
+            resources: by_uri(&members, gather(&members, Catalog::resources, Resource::uri), &mut conflicts),
+            templates: by_uri(
+                &members,
+                gather(&members, Catalog::templates, ResourceTemplate::uri_template),
+                &mut conflicts,
+            ),
+            unknown: positions(|member| member.catalog.is_none()),
+            interceptors: positions(|member| !member.config.intercept.is_empty()),
+            members,
+            conflicts,
+        }
+    }
+
+    pub(super) fn unknown_members(&self) -> impl Iterator<Item = &Member> {
+        self.unknown.iter().map(|&at| &self.members[at])
+    }
+
+    /// Whether `actor` may see and change calls of `tool`: its own, or one that the operator granted.
+    pub(super) fn reaches(&self, actor: &Member, tool: &Listed<Tool>) -> bool {
+        let (owner, grant) = (&self.members[tool.member], &actor.config.intercept);
+        Arc::ptr_eq(&actor.server, &owner.server)
+            || grant.matches(&tool.own_name)
+            || grant.matches(&owner.qualified(&tool.own_name))
+    }
+
+    /// The servers that may act on calls of `tool`, in the order of the configuration.
+    pub(super) fn guards<'a>(&'a self, tool: &'a Listed<Tool>) -> impl Iterator<Item = &'a Member> {
+        let earlier = self.interceptors.iter().filter(|&&at| at < tool.member);
+        let later = self.interceptors.iter().filter(|&&at| at > tool.member);
+        let candidates = earlier.chain([&tool.member]).chain(later).map(|&at| &self.members[at]);
+        candidates.filter(|member| self.reaches(member, tool))
+    }
+
+    /// The middleware for `tool`, in the order of its `before` hooks.
+    pub(super) fn middleware<'a>(&'a self, tool: &'a Listed<Tool>) -> Vec<(&'a Member, &'a Middleware)> {
+        let hooks =
+            |member: &'a Member| member.offers(Catalog::middleware).iter().map(move |hook| (member, hook));
+        let mut chain: Vec<_> =
+            self.guards(tool).flat_map(hooks).filter(|(_, hook)| hook.applies_to(&tool.own_name)).collect();
+        chain.sort_by_key(|(_, hook)| hook.priority);
+        chain
+    }
+
+    /// The server to ask for `uri`. A server may have resources that it does not list, so the only one
+    /// that lists any is asked for every URI.
+    pub(super) fn resource_owner(&self, uri: &str) -> Option<&Member> {
+        let listed = self.resources.get(uri).map(|resource| resource.member);
+        let templated =
+            || self.templates.iter().find(|template| template.item.matches(uri)).map(|t| t.member);
+        let only = || {
+            let mut owners =
+                self.resources.iter().map(|r| r.member).chain(self.templates.iter().map(|t| t.member));
+            owners.next().filter(|&first| owners.all(|other| other == first))
+        };
+        listed.or_else(templated).or_else(only).map(|at| &self.members[at])
+    }
+
+    pub(super) fn conflicts(&self) -> Vec<String> {
+        let mut conflicts = self.conflicts.clone();
+        for Member { config, catalog, .. } in &self.members {
+            let Some(catalog) = catalog else { continue };
+            let own = catalog.tools().iter().map(Tool::name);
+            let keys = [
+                ("include", config.include.as_ref()),
+                ("exclude", Some(&config.exclude)),
+                ("retry", Some(&config.retry)),
+            ];
+            let mut unused: Vec<_> =
+                keys.iter().filter_map(|(key, globs)| Some((*key, (*globs)?.unused(own.clone())))).collect();
+            if self.unknown.is_empty() && !config.intercept.is_empty() {
+                let both = |tool: &Listed<Tool>| {
+                    [tool.own_name.clone(), self.members[tool.member].qualified(&tool.own_name)]
+                };
+                let names: Vec<String> = self.tools.iter().flat_map(both).collect();
+                unused.push(("intercept", config.intercept.unused(names.iter().map(String::as_str))));
+            }
+            for (key, globs) in unused {
+                let note = |glob| format!("server `{}`: `{glob}` in `{key}` matches no tool", config.name);
+                conflicts.extend(globs.into_iter().map(note));
+            }
+        }
+        conflicts
+    }
+}
+
+fn gather<T>(members: &[Member], entries: fn(&Catalog) -> &[T], name: fn(&T) -> &str) -> Vec<Listed<T>>
+where
+    T: Clone,
+{
+    let listed = |member, item: &T| Listed { member, own_name: name(item).to_owned(), item: item.clone() };
+    members
+        .iter()
+        .enumerate()
+        .flat_map(|(at, member)| member.offers(entries).iter().map(move |item| listed(at, item)))
+        .collect()
+}
+
+/// An entry is listed under its server's prefix. Where that could mean two entries, neither gets the name,
+/// whatever their order, and each is listed as `SERVER__NAME`, which is always unique.
+fn by_name<T>(
+    members: &[Member],
+    entries: Vec<Listed<T>>,
+    renamed: fn(&T, String) -> T,
+    conflicts: &mut Vec<String>,
+) -> Listing<T> {
+    let names = |entry: &Listed<T>| {
+        let member = &members[entry.member];
+        (format!("{}{}", member.config.prefix, entry.own_name), member.qualified(&entry.own_name))
+    };
+    let mut claims = FxHashMap::<String, usize>::default();
+    for (wanted, qualified) in entries.iter().map(names) {
+        for name in (wanted != qualified).then_some(wanted).into_iter().chain([qualified]) {
+            *claims.entry(name).or_default() += 1;
+        }
+    }
+    let mut listing = Listing::default();
+    for entry in entries {
+        let name = match names(&entry) {
+            (wanted, qualified) if wanted == qualified || claims[&wanted] == 1 => wanted,
+            (wanted, qualified) => {
+                conflicts.push(format!(
+                    "more than one server wants the name `{wanted}`, so one is listed as `{qualified}`"
+                ));
+                qualified
+            }
+        };
+        listing.push(name.clone(), Listed { item: renamed(&entry.item, name), ..entry });
+    }
+    listing
+}
+
+/// A URI cannot be changed, since results refer to it. The first server to list it keeps it.
+fn by_uri<T>(members: &[Member], entries: Vec<Listed<T>>, conflicts: &mut Vec<String>) -> Listing<T> {
+    let mut listing = Listing::default();
+    for entry in entries {
+        match listing.get(&entry.own_name) {
+            None => listing.push(entry.own_name.clone(), entry),
+            Some(first) => conflicts.push(format!(
+                "servers `{}` and `{}` both offer `{}`; the first is used",
+                members[first.member].config.name, members[entry.member].config.name, entry.own_name
+            )),
+        }
+    }
+    listing
+}

@@ -1,0 +1,90 @@
+//! Which tools one session sees and may call.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::index::{Index, Listed, Member};
+use crate::model::{Tool, Visibility};
+
+#[derive(Default)]
+pub(super) struct Rules {
+    /// Set by the session's owner, by listed names. No tool can get past it.
+    fence: Fence,
+    /// What the owner enabled or disabled, by listed names, until a tool says otherwise.
+    chosen: FxHashMap<String, bool>,
+    by_server: FxHashMap<String, ServerRules>,
+}
+
+#[derive(Default)]
+enum Fence {
+    #[default]
+    Open,
+    Allow(FxHashSet<String>),
+    Block(FxHashSet<String>),
+}
+
+#[derive(Default)]
+struct ServerRules {
+    /// After an allow list, tools that the server adds later are hidden too.
+    hide_the_rest: bool,
+    shown: FxHashMap<String, bool>,
+}
+
+impl Rules {
+    pub(super) fn shows(&self, index: &Index, tool: &Listed<Tool>) -> bool {
+        let name = tool.item.name();
+        let by_tools = || {
+            let rules = self.by_server.get(index.members[tool.member].server.name())?;
+            rules.shown.get(&tool.own_name).copied().or(rules.hide_the_rest.then_some(false))
+        };
+        self.permits(name)
+            && self.chosen.get(name).copied().or_else(by_tools).unwrap_or(!tool.item.is_hidden())
+    }
+
+    pub(super) fn permits(&self, name: &str) -> bool {
+        match &self.fence {
+            Fence::Open => true,
+            Fence::Allow(names) => names.contains(name),
+            Fence::Block(names) => !names.contains(name),
+        }
+    }
+
+    pub(super) fn change_as_owner(&mut self, change: Visibility) {
+        match change {
+            Visibility::Enable(names) => self.chosen.extend(names.into_iter().map(|name| (name, true))),
+            Visibility::Disable(names) => self.chosen.extend(names.into_iter().map(|name| (name, false))),
+            Visibility::Allow(names) => self.fence = Fence::Allow(FxHashSet::from_iter(names)),
+            Visibility::Block(names) => self.fence = Fence::Block(FxHashSet::from_iter(names)),
+        }
+    }
+
+    /// Applies a server's change to the tools within its reach, and returns the names that meant none.
+    /// Only tools that exist are remembered, which bounds what a server can make a session hold.
+    pub(super) fn change_as_server<'a>(
+        &mut self,
+        index: &Index,
+        actor: &Member,
+        change: &'a Visibility,
+    ) -> Vec<&'a str> {
+        let named: FxHashSet<&str> = change.tools().iter().map(String::as_str).collect();
+        let mut unmatched = named.clone();
+        if matches!(change, Visibility::Allow(_) | Visibility::Block(_)) {
+            let hide_the_rest = matches!(change, Visibility::Allow(_));
+            self.by_server
+                .insert(actor.config.name.clone(), ServerRules { hide_the_rest, shown: <_>::default() });
+        }
+        for tool in index.tools.iter().filter(|tool| index.reaches(actor, tool)) {
+            let owner = index.members[tool.member].server.name();
+            let name = if owner == actor.config.name { &tool.own_name } else { tool.item.name() };
+            unmatched.remove(name);
+            let shown = match (change, named.contains(name)) {
+                (Visibility::Enable(_) | Visibility::Disable(_), false) => continue,
+                (Visibility::Block(_), false) => !tool.item.is_hidden(),
+                (Visibility::Enable(_) | Visibility::Allow(_), is_named) => is_named,
+                (Visibility::Disable(_) | Visibility::Block(_), true) => false,
+            };
+            self.chosen.remove(tool.item.name());
+            self.by_server.entry(owner.to_owned()).or_default().shown.insert(tool.own_name.clone(), shown);
+        }
+        change.tools().iter().map(String::as_str).filter(|name| unmatched.contains(name)).collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! JSON-RPC 2.0 over raw JSON, so that params and results pass through unparsed.
+
+mod lines;
+mod salvage;
+
+pub(crate) use self::lines::LineReader;
+use self::salvage::Salvage;
+use crate::model::json::Object;
+use crate::model::limits::Size;
+use crate::model::{Fault, Json, code};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Message {
+    Request { id: Json, method: String, params: Json },
+    Notification { method: String, params: Json },
+    Response { id: Json, outcome: Result<Json, Fault> },
+}
+
+/// A message that cannot be used, and as much as could be learnt of whom it concerns.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Invalid {
+    pub(crate) id: Option<Json>,
+    pub(crate) is_response: bool,
+    pub(crate) fault: Fault,
+}
+
+impl Invalid {
+    fn salvaged(salvage: Salvage, fault: Fault) -> Invalid {
+        Invalid { is_response: salvage.is_response(), id: salvage.id().filter(is_id), fault }
+    }
+
+    fn too_long(salvage: Salvage, limit: usize) -> Invalid {
+        let message = format!("the message is over the limit of {}", Size::of(limit));
+        Invalid::salvaged(salvage, Fault::new(code::INVALID_REQUEST, message))
+    }
+}
+
+impl Message {
+    pub(crate) fn parse(text: bytes::Bytes) -> Result<Message, Invalid> {
+        let json = Json::parse(text.clone()).map_err(|error| {
+            let mut salvage = Salvage::default();
+            salvage.feed(&text);
+            Invalid::salvaged(salvage, Fault::new(code::PARSE_ERROR, error.message()))
+        })?;
+        let ([version, id, method, params, result, error], repeated) =
+            json.pick_checked(["jsonrpc", "id", "method", "params", "result", "error"]);
+        let is_response = method.is_none() && (result.is_some() || error.is_some());
+        let invalid = |message: &str| {
+            let fault = Fault::new(code::INVALID_REQUEST, message);
+            Err(Invalid { id: id.clone().filter(is_id), is_response, fault })
+        };
+        if !json.is_object() {
+            return invalid("a message must be one JSON object; batches are not supported");
+        } else if let Some(key) = repeated {
+            return invalid(&format!("the key `{key}` appears twice"));
+        } else if version.as_ref().and_then(Json::text).as_deref() != Some("2.0") {
+            return invalid(r#"a message must have "jsonrpc": "2.0""#);
+        } else if id.as_ref().is_some_and(|id| !is_id(id)) {
+            return invalid("an id must be a number, or a string of up to 1,000 bytes");
+        } else if is_response {
+            let outcome = error.map_or(Ok(result.unwrap_or(Json::NULL)), |error| Err(parse_fault(&error)));
+            return Ok(Message::Response { id: id.unwrap_or(Json::NULL), outcome });
+        }
+        let Some(method) = method.as_ref().and_then(Json::text).map(String::from) else {
+            return invalid("a message must have a `method` string, a `result` or an `error`");
+        };
+        let params = params.unwrap_or(Json::EMPTY_OBJECT);
+        if !params.is_object() {
+            return invalid("`params` must be an object");
+        }
+        match id {
+            Some(id) => Ok(Message::Request { id, method, params }),
+            None if json.get("id").is_some() => invalid("a request's id must not be null"),
+            None => Ok(Message::Notification { method, params }),
+        }
+    }
+}
+
+fn is_id(id: &Json) -> bool {
+    (id.is_number() || id.is_string()) && id.len() <= salvage::MAX_ID
+}
+
+fn parse_fault(error: &Json) -> Fault {
+    let [code, message, data] = error.pick(["code", "message", "data"]);
+    Fault {
+        code: code.and_then(|code| code.decode().ok()).unwrap_or(code::INTERNAL_ERROR),
+        message: message.as_ref().and_then(Json::text).map_or_else(|| error.to_string(), Into::into),
+        data,
+    }
+}
+
+fn envelope() -> Object {
+    Object::new().text("jsonrpc", "2.0")
+}
+
+pub(crate) fn request(id: &Json, method: &str, params: &Json) -> Json {
+    envelope().member("id", id).text("method", method).member("params", params).build()
+}
+
+pub(crate) fn notification(method: &str, params: &Json) -> Json {
+    envelope().text("method", method).member("params", params).build()
+}
+
+pub(crate) fn response(id: &Json, outcome: Result<&Json, &Fault>) -> Json {
+    let envelope = envelope().member("id", id);
+    match outcome {
+        Ok(result) => envelope.member("result", result),
+        Err(Fault { code, message, data }) => {
+            let error = Object::new().member("code", &Json::number((*code).into())).text("message", message);
+            envelope.member("error", &error.optional("data", data.as_ref()).build())
+        }
+    }
+    .build()
+}
+
+/// What comes before the result in a response that is written in pieces. A `}` ends it.
+pub(crate) fn response_opening(id: &Json) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &'static str) -> (Option<String>, bool, i32) {
+        let Invalid { id, is_response, fault } = Message::parse(text.into()).unwrap_err();
+        (id.map(|id| id.to_string()), is_response, fault.code)
+    }
+
+    #[test]
+    fn a_broken_message_still_yields_its_id() {
+        let id = |text: &str| Some(text.to_owned());
+        assert_eq!(
+            refusal(r#"{"jsonrpc":"2.0","params":{"id":1,"x":NaN},"id" : "a\"b","method":"m"}"#),
+            (id(r#""a\"b""#), false, -32700)
+        );
+        assert_eq!(refusal(r#"{"id":7,"result":{"text":"cut of"#), (id("7"), true, -32700));
+        assert_eq!(refusal(r#"{"jsonrpc":"1.0","id":7,"method":"m"}"#), (id("7"), false, -32600));
+        assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":{},"method":"m"}"#), (None, false, -32600));
+        assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":null,"method":"m"}"#), (None, false, -32600));
+        assert_eq!(refusal("Server listening"), (None, false, -32700));
+    }
+}

@@ -1,0 +1,53 @@
+//! A tool host for AI agents. It runs tools written in any language as supervised child processes.
+//!
+//! A [`Host`] joins several servers into one catalog. A [`Session`] is one agent's view of it, and makes
+//! calls through the pipeline: visibility, argument checks, middleware. A [`Manager`] runs a single server
+//! and can be used alone.
+//!
+//! ```
+//! use serde_json::json;
+//! use toolbay::{Host, HostConfig, Request};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), toolbay::Error> {
+//! let host = Host::new(HostConfig::load("sdk-examples/python/hello.py")?)?;
+//! let reply = host.session().call(Request::tool("greet", json!({ "name": "Ada" }))).reply().await?;
+//! assert_eq!(reply.text(), "Hello, Ada!");
+//! host.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The library runs on the caller's tokio runtime, which needs I/O and timers enabled. It installs no signal
+//! handler and no `tracing` subscriber, reaps only its own children, and needs no set-up in `main`.
+
+// What only the front ends use is left unused without them.
+#![cfg_attr(not(feature = "cli"), expect(dead_code))]
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("toolbay runs on Linux only");
+
+mod call;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod config;
+mod driver;
+mod host;
+mod jsonrpc;
+mod manager;
+#[cfg(feature = "cli")]
+mod mcp;
+mod model;
+mod process;
+mod random;
+
+pub use call::{Call, CallEvent, Outcome, Pause, PauseKind};
+pub use config::{HostConfig, ServerConfig};
+pub use host::{Host, Session, SessionEvent, SessionEvents, SessionOptions};
+pub use manager::{Intercept, Manager, ServerEvent, ServerEvents, ServerState, ServerStatus, Verdict};
+pub use model::{
+    Capabilities, Catalog, Error, ErrorKind, InputKind, InputRequest, Json, LogLevel, LogRecord, Middleware,
+    Progress, Prompt, Reply, Request, Resource, ResourceTemplate, StreamEnd, StreamHeader, StreamKind,
+    TaskSupport, Tool, Visibility,
+};

@@ -1,0 +1,5 @@
+//! The `toolbay` command.
+
+fn main() -> std::process::ExitCode {
+    toolbay::cli::main()
+}

@@ -1,0 +1,352 @@
+//! One call to one server, from the queue to its ending: its deadline, its stream, its pauses, and running
+//! it again where that is allowed.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::clock::Clock;
+use super::link::{Incoming, Ticket};
+use super::server::{Server, idempotency_key};
+use crate::call::{CallEvent, Collector, Ending, OpenPause, Pause, Responder};
+use crate::config::ServerConfig;
+use crate::driver::CallMessage;
+use crate::model::limits::{MAX_OPEN_INPUTS, MIB, STREAM_WINDOW, Size};
+use crate::model::*;
+
+/// How often a call may run in all, if its process keeps dying.
+const MAX_RUNS: u32 = 3;
+/// A call whose answers outgrow this is not run again.
+const MAX_RECORDED_ANSWERS: usize = 8 * MIB;
+const MAX_KEY: usize = 256;
+
+/// Who hears what a call does.
+#[derive(Clone, Copy)]
+pub(crate) struct Audience<'a> {
+    pub(crate) responder: &'a Responder,
+    /// Join a stream into one reply, and let nobody see its chunks.
+    pub(crate) wants_whole: bool,
+    /// Applies a change before anything that the tool sent after it is passed on.
+    pub(crate) on_visibility: Option<&'a (dyn Fn(&Visibility) + Sync)>,
+}
+
+impl<'a> Audience<'a> {
+    pub(crate) fn of(responder: &'a Responder) -> Audience<'a> {
+        Audience { responder, wants_whole: false, on_visibility: None }
+    }
+}
+
+impl Server {
+    /// Runs one call. Dropping the future cancels it.
+    pub(crate) async fn exchange(
+        &self,
+        mut request: Request,
+        audience: &Audience<'_>,
+    ) -> Result<Ending, Error> {
+        if !request.arguments.is_object() || request.meta.as_ref().is_some_and(|meta| !meta.is_object()) {
+            return Err(Error::new(ErrorKind::InvalidInput, "arguments and `_meta` must be JSON objects"));
+        }
+        let _admitted = self.admit()?;
+        // Start-up has its own deadline, so the call's begins after it.
+        self.running().await?;
+
+        let config = self.config();
+        let timeout = request.timeout.map_or(config.timeout, |own| own.min(config.timeout));
+        request.idempotency_key = idempotency_key();
+        let mut exchange = Exchange {
+            server: self,
+            audience,
+            request: Arc::new(request),
+            clock: Clock::start(timeout, config.input_timeout, Instant::now()),
+            timeout,
+            config,
+            recorded: Some(Recorded::default()),
+        };
+        for _ in 1..MAX_RUNS {
+            match exchange.run().await {
+                Err(error) if error.kind() == ErrorKind::Interrupted && exchange.prepare_rerun() => {}
+                ending => return ending,
+            }
+        }
+        exchange.run().await
+    }
+}
+
+/// What lasts across the runs of one call.
+struct Exchange<'a> {
+    server: &'a Server,
+    audience: &'a Audience<'a>,
+    request: Arc<Request>,
+    config: Arc<ServerConfig>,
+    timeout: Duration,
+    clock: Clock,
+    /// `None` once the call can no longer be run again.
+    recorded: Option<Recorded>,
+}
+
+#[derive(Default)]
+struct Recorded {
+    answers: Vec<Answer>,
+    bytes: usize,
+}
+
+/// What belongs to one run in one process.
+struct Run {
+    ticket: Ticket,
+    stream: Option<Stream>,
+    pauses: Vec<Waiting>,
+    collector: Collector,
+}
+
+#[derive(Default)]
+struct Stream {
+    total: u64,
+    /// Bytes passed on, for which the tool has not had its credit back.
+    owed: usize,
+}
+
+struct Waiting {
+    keys: Vec<String>,
+    /// The rest of the batch: requests that the caller could not be asked.
+    refused: Vec<Answer>,
+    _open: OpenPause,
+}
+
+impl Exchange<'_> {
+    async fn run(&mut self) -> Result<Ending, Error> {
+        let deadline = sleep_until(self.clock.deadline());
+        tokio::pin!(deadline);
+        let ticket = timeout_at(self.clock.deadline(), self.server.dispatch(&self.request)).await;
+        let ticket =
+            ticket.map_err(|_| self.timed_out(" while it waited for the server; it never ran"))??;
+        let mut run = Run { ticket, stream: None, pauses: Vec::new(), collector: Collector::default() };
+        loop {
+            // A tool that ignores cancellation may take the time it had anyway.
+            let working_until = if self.clock.is_paused() { Instant::now() } else { self.clock.deadline() };
+            run.ticket.overdue_at = Some(working_until + self.config.ping_timeout);
+            if deadline.deadline() != self.clock.deadline() {
+                deadline.as_mut().reset(self.clock.deadline());
+            }
+            let incoming = tokio::select! {
+                biased;
+                () = &mut deadline => {
+                    run.ticket.reason = "the call ran out of time";
+                    return Err(if self.clock.is_paused() { self.expired() } else { self.timed_out("") });
+                }
+                incoming = async {
+                    self.audience.responder.room().await;
+                    run.ticket.inbox.recv().await
+                } => incoming,
+            };
+            let ending = match incoming {
+                Incoming::Server(message) => {
+                    self.handle(message, &mut run).map_err(|error| self.blame(error))
+                }
+                Incoming::Answered(answers) => {
+                    self.resume(answers, &mut run);
+                    continue;
+                }
+            };
+            if let Some(ending) = ending.transpose() {
+                self.report_dropped(&run);
+                return ending;
+            }
+        }
+    }
+
+    fn handle(&mut self, message: CallMessage, run: &mut Run) -> Result<Option<Ending>, Error> {
+        let event = match (message, &mut run.stream) {
+            (CallMessage::Progress(progress), _) => CallEvent::Progress(progress),
+            (CallMessage::Log(record), _) => CallEvent::Log(record),
+            (CallMessage::Detach(status), _) => CallEvent::Detached(status),
+            (CallMessage::Visibility(change), _) => {
+                self.audience.on_visibility.inspect(|apply| apply(&change));
+                CallEvent::Visibility(change)
+            }
+            (CallMessage::Ask(requests), _) => match self.pause(requests, run)? {
+                Some(pause) => CallEvent::Paused(pause),
+                None => return Ok(None),
+            },
+            (CallMessage::Stream(header), stream @ None) => {
+                *stream = Some(Stream::default());
+                CallEvent::Stream(self.check_header(header)?)
+            }
+            (CallMessage::Chunk(chunk), Some(stream)) => {
+                stream.total += chunk.len() as u64;
+                self.check_size(stream.total)?;
+                stream.owed += chunk.len();
+                if stream.owed >= STREAM_WINDOW / 4 {
+                    run.ticket.grant(std::mem::take(&mut stream.owed));
+                }
+                CallEvent::Chunk(chunk)
+            }
+            // Only a tool's result can say that it is an error.
+            (CallMessage::End(end), Some(_)) if end.is_error && self.request.method != Method::CallTool => {
+                return Err(Fault::new(code::INTERNAL_ERROR, end.message).into());
+            }
+            (CallMessage::End(end), Some(_)) => CallEvent::End(end),
+            (CallMessage::Reply(Ok(reply)), None) => {
+                self.check_size(reply.json().len() as u64)?;
+                CallEvent::Reply(reply)
+            }
+            (CallMessage::Reply(Err(error)) | CallMessage::Garbled(error), _) => return Err(error),
+            (CallMessage::Chunk(_) | CallMessage::End(_), None) => {
+                return Err(violation("it streamed without a header"));
+            }
+            (CallMessage::Stream(_) | CallMessage::Reply(_), Some(_)) => {
+                return Err(violation("it began a second result in the middle of a stream"));
+            }
+        };
+        let event = if self.audience.wants_whole { run.collector.take(event)? } else { Some(event) };
+        match event {
+            Some(CallEvent::Reply(reply)) => return Ok(Some(Ending::Whole(reply))),
+            Some(CallEvent::End(end)) => return Ok(Some(Ending::Streamed(end))),
+            Some(event) => {
+                if matches!(event, CallEvent::Stream(_)) {
+                    // A second run would repeat what the caller has read.
+                    self.recorded = None;
+                }
+                self.audience.responder.send(event);
+            }
+            None => {}
+        }
+        Ok(None)
+    }
+
+    fn check_header(&self, header: StreamHeader) -> Result<StreamHeader, Error> {
+        match (self.request.method, header.kind) {
+            (Method::ReadResource, _) => {
+                Ok(StreamHeader { resource: Some(self.request.name.clone()), ..header })
+            }
+            (Method::CallTool, _) | (_, StreamKind::Json) => Ok(header),
+            _ => Err(violation("only tools and resources can stream text or bytes")),
+        }
+    }
+
+    fn check_size(&self, bytes: u64) -> Result<(), Error> {
+        if bytes <= self.config.max_result {
+            return Ok(());
+        }
+        let message = format!("the result is over the limit of {}", Size(self.config.max_result));
+        Err(Error::new(ErrorKind::TooLarge, message).with_hint(self.raise("max_result")))
+    }
+
+    /// Returns the pause to show the caller, unless it can be asked none of the requests.
+    fn pause(&mut self, requests: Vec<InputRequest>, run: &mut Run) -> Result<Option<Pause>, Error> {
+        let mut open: Vec<&str> =
+            run.pauses.iter().flat_map(|pause| &pause.keys).map(String::as_str).collect();
+        if open.len() + requests.len() > MAX_OPEN_INPUTS {
+            return Err(violation(&format!(
+                "it asked for more than the limit of {MAX_OPEN_INPUTS} inputs at once"
+            )));
+        }
+        for InputRequest { key, .. } in &requests {
+            if key.len() > MAX_KEY || open.contains(&key.as_str()) {
+                return Err(violation(&format!(
+                    "its input keys must differ, and have at most {MAX_KEY} bytes"
+                )));
+            }
+            open.push(key);
+        }
+
+        let capabilities = self.request.capabilities.clone().filter(|_| self.request.method.may_ask());
+        let capabilities = capabilities.unwrap_or_default();
+        let (mut asked, mut refused) = (Vec::new(), Vec::new());
+        for request in requests {
+            match capabilities.check(&request) {
+                Ok(()) => asked.push(request),
+                Err(fault) => refused.push(Answer { key: request.key, outcome: Err(fault), params: None }),
+            }
+        }
+        if asked.is_empty() {
+            run.ticket.answer(refused);
+            return Ok(None);
+        }
+
+        let now = Instant::now();
+        self.clock.set_paused(true, now);
+        run.ticket.set_parked(true);
+        let keys = asked.iter().map(|request| request.key.clone()).collect();
+        let expires_at = SystemTime::now() + self.clock.deadline().saturating_duration_since(now);
+        let inbox = run.ticket.sender.clone();
+        let (pause, open) =
+            Pause::open(asked, expires_at, move |answers| inbox.send(Incoming::Answered(answers), 0));
+        run.pauses.push(Waiting { keys, refused, _open: open });
+        Ok(Some(pause))
+    }
+
+    fn resume(&mut self, mut answers: Vec<Answer>, run: &mut Run) {
+        let is_answered = |pause: &Waiting| pause.keys.first() == answers.first().map(|answer| &answer.key);
+        let Some(index) = run.pauses.iter().position(is_answered) else { return };
+        if let Some(recorded) = &mut self.recorded {
+            recorded.bytes += answers.iter().map(Answer::weight).sum::<usize>();
+            recorded.answers.extend_from_slice(&answers);
+        }
+        self.recorded.take_if(|recorded| recorded.bytes > MAX_RECORDED_ANSWERS);
+        answers.extend(run.pauses.swap_remove(index).refused);
+        if run.pauses.is_empty() {
+            self.clock.set_paused(false, Instant::now());
+            run.ticket.set_parked(false);
+        }
+        run.ticket.answer(answers);
+    }
+
+    /// Only a tool that the operator lists, or that says it is resumable, may run twice.
+    fn prepare_rerun(&mut self) -> bool {
+        let (_, catalog) = self.server.snapshot();
+        let name = &self.request.name;
+        let is_resumable = catalog.is_some_and(|catalog| catalog.tool(name).is_some_and(Tool::is_resumable));
+        let is_allowed =
+            self.request.method == Method::CallTool && (is_resumable || self.config.retry.matches(name));
+        let Some(recorded) = self.recorded.as_mut().filter(|_| is_allowed) else { return false };
+        if self.server.status().state == super::ServerState::Stopped {
+            return false;
+        }
+        Arc::make_mut(&mut self.request).answers.append(&mut recorded.answers);
+        self.clock.set_paused(false, Instant::now());
+        true
+    }
+
+    fn report_dropped(&self, run: &Run) {
+        let dropped = run.ticket.inbox.dropped();
+        if dropped > 0 {
+            let note =
+                format!("dropped {dropped} progress and log messages that came faster than they were read");
+            let record = LogRecord::new(LogLevel::Warning, "toolbay", Json::string(&note));
+            self.audience.responder.send(CallEvent::Log(record));
+        }
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Protocol => error
+                .within(ErrorKind::Protocol, format!("server `{}` broke the protocol", self.server.name())),
+            _ => error,
+        }
+    }
+
+    fn timed_out(&self, detail: &str) -> Error {
+        let message = format!(
+            "`{}` timed out after {}{detail}",
+            self.request.name,
+            humantime::format_duration(self.timeout)
+        );
+        let error = Error::new(ErrorKind::TimedOut, message);
+        if self.timeout == self.config.timeout { error.with_hint(self.raise("timeout")) } else { error }
+    }
+
+    fn expired(&self) -> Error {
+        let waited = humantime::format_duration(self.config.input_timeout);
+        Error::new(ErrorKind::Expired, format!("`{}` got no answer within {waited}", self.request.name))
+            .with_hint(self.raise("input_timeout"))
+    }
+
+    fn raise(&self, key: &str) -> String {
+        format!("to allow more, raise `{key}` for server `{}`", self.server.name())
+    }
+}
+
+fn violation(what: &str) -> Error {
+    Error::new(ErrorKind::Protocol, what)
+}

@@ -1,0 +1,253 @@
+//! The task that owns one process and its connection, from the handshake to its death.
+
+use std::future::{pending, poll_fn};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use humantime::format_duration;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+
+use super::events::ServerEvent;
+use super::link::Link;
+use super::server::Server;
+use crate::config::ServerConfig;
+use crate::driver::{Connection, Disconnect, Driver, FromServer, ToServer};
+use crate::model::names::clip;
+use crate::model::{Catalog, Error, ErrorKind};
+use crate::process::{Exit, Process};
+
+/// Messages handled before other tasks get a turn.
+const MESSAGES_PER_TURN: usize = 128;
+/// A process's exit and the end of its connection are seen one after the other, in either order.
+const SETTLE: Duration = Duration::from_secs(1);
+/// `ping_timeout` is counted in ticks, so that time in which the host itself was stopped does not count.
+const TICKS_PER_TIMEOUT: u32 = 4;
+const MAX_WARNINGS: u32 = 10;
+
+pub(super) struct Worker {
+    server: Arc<Server>,
+    config: Arc<ServerConfig>,
+    pub(super) link: Arc<Link>,
+    traffic: Traffic,
+    process: Option<Process>,
+}
+
+/// A worker that has ended, and the reason if nobody asked it to.
+pub(super) struct Ended {
+    pub(super) link: Arc<Link>,
+    pub(super) uptime: Duration,
+    pub(super) crash: Option<Error>,
+}
+
+/// Why a process is of no more use.
+enum Failure {
+    Disconnected(Disconnect),
+    /// It missed a deadline; the text is the rest of a sentence about it.
+    Silent(String),
+}
+
+impl Worker {
+    /// Starts a process, unless a connection is given, and waits for its handshake.
+    pub(super) async fn start(
+        server: Arc<Server>,
+        config: Arc<ServerConfig>,
+        given: Option<Connection>,
+    ) -> Result<(Worker, Catalog), Error> {
+        let failed = |error: Error| {
+            let kind =
+                if error.kind() == ErrorKind::Config { ErrorKind::Config } else { ErrorKind::Unavailable };
+            error.within(kind, format!("server `{}` failed to start", config.name))
+        };
+        let log = server.clone();
+        let output = Arc::new(move |line: &str| log.emit(ServerEvent::Output(line.to_owned())));
+        let Connection { mut driver, mut process } = match given {
+            Some(connection) => connection,
+            None => timeout(config.start_timeout.max(5 * SETTLE), Connection::launch(&config, output))
+                .await
+                .unwrap_or_else(|_| Err(Error::new(ErrorKind::Io, "its launcher did not answer")))
+                .map_err(failed)?,
+        };
+
+        let handshake = async {
+            tokio::select! {
+                biased;
+                message = poll_fn(|cx| driver.poll_receive(cx)) => message,
+                _ = exit_and_settle(&mut process) => Err(Disconnect::Closed),
+            }
+        };
+        let failure = match timeout(config.start_timeout, handshake).await {
+            Ok(Ok(FromServer::Ready { catalog, concurrency })) => {
+                let link = server.new_link(process.as_ref().map(Process::pid), concurrency);
+                let traffic = Traffic { driver, batch: Vec::new(), ticks_since_ping: None, warnings: 0 };
+                return Ok((Worker { server, config, link, traffic, process }, catalog));
+            }
+            Ok(Ok(_)) => {
+                Failure::Disconnected(Disconnect::Violation("spoke before its handshake".to_owned()))
+            }
+            Ok(Err(disconnect)) => Failure::Disconnected(disconnect),
+            Err(_) => {
+                Failure::Silent(format!("was not ready within {}", format_duration(config.start_timeout)))
+            }
+        };
+        let was_silent = matches!(failure, Failure::Silent(_));
+        let (error, exit) = post_mortem("it", failure, process).await;
+        Err(failed(match exit {
+            Some(Exit::Code(0)) => error.with_hint(
+                "a tool must serve on its standard input until that closes: end the file with `server.run()`, \
+                 and do not start it with `&` or through a file watcher",
+            ),
+            _ if was_silent => error.with_hint("if it only needs longer, raise `start_timeout`"),
+            _ => error,
+        }))
+    }
+
+    pub(super) async fn run(mut self) -> Ended {
+        let started = Instant::now();
+        let outcome = self.serve().await;
+        let Worker { server, link, traffic, process, .. } = self;
+        link.seal();
+        let uptime = started.elapsed();
+        let crash = match outcome {
+            Ok(()) => {
+                drop(traffic);
+                if let Some(process) = process {
+                    process.stop().await;
+                }
+                None
+            }
+            Err(failure) => {
+                let (error, _) = post_mortem(&format!("server `{}`", server.name()), failure, process).await;
+                link.close(
+                    &error.clone().within(
+                        ErrorKind::Interrupted,
+                        "the call was interrupted, and its outcome is unknown",
+                    ),
+                );
+                Some(error)
+            }
+        };
+        Ended { link, uptime, crash }
+    }
+
+    /// Returns `Ok` once the link is sealed and its last call is over.
+    async fn serve(&mut self) -> Result<(), Failure> {
+        let Worker { server, config, link, traffic, process } = self;
+        let period = (config.ping_timeout / TICKS_PER_TIMEOUT).max(Duration::from_millis(1));
+        let mut ticks = interval_at(Instant::now() + period, period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let exit = exit_and_settle(process);
+        tokio::pin!(exit);
+        loop {
+            let now = tokio::select! {
+                biased;
+                now = ticks.tick() => now,
+                () = &mut exit => return Err(Failure::Disconnected(Disconnect::Closed)),
+                over = poll_fn(|cx| traffic.poll(cx, server, link)) => return over.map_err(Failure::Disconnected),
+            };
+            if !traffic.ping() {
+                let waited = format_duration(config.ping_timeout);
+                return Err(Failure::Silent(format!(
+                    "stopped answering for {waited} (`ping_timeout`) and was killed"
+                )));
+            }
+            if link.is_accepting() && link.has_overdue_call(now) {
+                server.emit(ServerEvent::Warning(
+                    "replacing its process, which is stuck in a cancelled call".into(),
+                ));
+                server.update(|pool| pool.links.retain(|other| !Arc::ptr_eq(other, link)));
+                link.seal();
+                server.wake();
+            }
+        }
+    }
+}
+
+/// Moves messages between a driver and a link.
+struct Traffic {
+    driver: Box<dyn Driver>,
+    batch: Vec<ToServer>,
+    /// `None` unless a ping is unanswered.
+    ticks_since_ping: Option<u32>,
+    warnings: u32,
+}
+
+impl Traffic {
+    fn poll(&mut self, cx: &mut Context<'_>, server: &Server, link: &Link) -> Poll<Result<(), Disconnect>> {
+        link.take_outbox(&mut self.batch, cx.waker());
+        self.batch.drain(..).for_each(|message| self.driver.send(message));
+        let mut handled = 0;
+        while let Poll::Ready(message) = self.driver.poll_receive(cx) {
+            self.route(message?, server, link);
+            handled += 1;
+            if handled == MESSAGES_PER_TURN {
+                cx.waker().wake_by_ref();
+                break;
+            }
+        }
+        if link.is_drained() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    fn route(&mut self, message: FromServer, server: &Server, link: &Link) {
+        match message {
+            FromServer::Call(id, message) => {
+                if let Err(why) = link.deliver(id, message)
+                    && self.warnings < MAX_WARNINGS
+                {
+                    self.warnings += 1;
+                    server.emit(ServerEvent::Warning(format!("ignored a message for call {id}: {why}")));
+                }
+            }
+            FromServer::Pong => self.ticks_since_ping = None,
+            FromServer::Log(record) => server.emit(ServerEvent::Log(record)),
+            FromServer::ResourceChanged(uri) => {
+                server.emit(ServerEvent::ResourceChanged(clip(&uri, 8192).into()))
+            }
+            // A process that is being replaced no longer speaks for the server.
+            FromServer::Catalog(catalog) | FromServer::Ready { catalog, .. } => {
+                if link.is_accepting() {
+                    server.publish(Some(catalog), |_| {});
+                }
+            }
+        }
+    }
+
+    /// Called on each tick. Returns false if the last ping has gone unanswered for too long.
+    fn ping(&mut self) -> bool {
+        let ticks = self.ticks_since_ping.map_or(0, |ticks| ticks + 1);
+        if ticks == 0 {
+            self.driver.send(ToServer::Ping);
+        }
+        self.ticks_since_ping = Some(ticks);
+        ticks < TICKS_PER_TIMEOUT
+    }
+}
+
+/// Resolves a moment after the process exits, in case something still holds its connection open.
+async fn exit_and_settle(process: &mut Option<Process>) {
+    match process {
+        Some(process) => _ = process.exited().await,
+        None => pending().await,
+    }
+    tokio::time::sleep(SETTLE).await;
+}
+
+/// Kills what is left of the process, and says what became of it.
+async fn post_mortem(subject: &str, failure: Failure, mut process: Option<Process>) -> (Error, Option<Exit>) {
+    let exit = match (&failure, &mut process) {
+        (Failure::Disconnected(Disconnect::Closed), Some(process)) => {
+            timeout(SETTLE, process.exited()).await.ok()
+        }
+        _ => None,
+    };
+    let cause = match (failure, exit) {
+        (_, Some(exit)) => exit.to_string(),
+        (Failure::Disconnected(Disconnect::Closed), None) => "closed its connection".to_owned(),
+        (Failure::Disconnected(Disconnect::Violation(what)) | Failure::Silent(what), None) => what,
+    };
+    let stderr = match process {
+        Some(process) => process.kill().await,
+        None => String::new(),
+    };
+    (Error::new(ErrorKind::Interrupted, format!("{subject} {cause}")).with_stderr(stderr), exit)
+}

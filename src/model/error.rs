@@ -1,0 +1,183 @@
+//! The error that ends a call or refuses a request.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Json;
+
+/// What went wrong, for programs. The message says it for people.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The configuration is wrong.
+    Config,
+    /// No such tool, prompt, resource or input request is on offer.
+    NotFound,
+    /// The arguments, an answer or some JSON is malformed. Nothing ran.
+    InvalidInput,
+    /// Middleware refused the call, or withheld its result.
+    Rejected,
+    /// The server is not running: it failed to start, keeps crashing, or was stopped. Nothing ran.
+    Unavailable,
+    /// The server has too many calls already. Nothing ran.
+    Overloaded,
+    /// The server's process died during the call. Whether the tool had its effect is unknown.
+    Interrupted,
+    /// The call ran out of time, and the tool was told to stop.
+    TimedOut,
+    /// The call waited for an answer that did not come in time.
+    Expired,
+    /// The caller cancelled.
+    Cancelled,
+    /// Something exceeded a limit, which the message names.
+    TooLarge,
+    /// The server broke its protocol.
+    Protocol,
+    /// The server answered with an error instead of a result; see [`Error::code`].
+    Fault,
+    /// The host's own I/O failed.
+    Io,
+}
+
+/// An error with its cause and, where one is known, the fix.
+#[derive(Clone, Debug)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+    stderr: String,
+    fault: Option<Fault>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        Error(Arc::new(Details {
+            kind,
+            message: message.into(),
+            hint: None,
+            stderr: String::new(),
+            fault: None,
+        }))
+    }
+
+    pub(crate) fn io(doing: impl fmt::Display, cause: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Io, format!("cannot {doing}: {cause}"))
+    }
+
+    pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Error {
+        Arc::make_mut(&mut self.0).hint = Some(hint.into());
+        self
+    }
+
+    pub(crate) fn with_stderr(mut self, stderr: String) -> Error {
+        Arc::make_mut(&mut self.0).stderr = stderr;
+        self
+    }
+
+    /// The same cause and hint, as part of a larger failure.
+    pub(crate) fn within(mut self, kind: ErrorKind, context: impl fmt::Display) -> Error {
+        let details = Arc::make_mut(&mut self.0);
+        details.kind = kind;
+        details.message = format!("{context}: {}", details.message);
+        details.fault = None;
+        self
+    }
+
+    /// The class of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause, without the stderr or the hint. It may span several lines.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The last lines that a failed process wrote to its stderr; empty for other errors.
+    pub fn stderr(&self) -> &str {
+        &self.0.stderr
+    }
+
+    /// What to do about it.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// The server's JSON-RPC error code, for [`ErrorKind::Fault`].
+    pub fn code(&self) -> Option<i32> {
+        self.fault().map(|fault| fault.code)
+    }
+
+    /// What the server sent along with [`Error::code`].
+    pub fn data(&self) -> Option<&Json> {
+        self.fault()?.data.as_ref()
+    }
+
+    pub(crate) fn fault(&self) -> Option<&Fault> {
+        self.0.fault.as_ref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())?;
+        if !self.stderr().is_empty() {
+            f.write_str("\nthe end of its stderr:")?;
+            self.stderr().lines().try_for_each(|line| write!(f, "\n  {line}"))?;
+        }
+        self.hint().map_or(Ok(()), |hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A JSON-RPC error, which is how servers and clients alike say that they have no result.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Fault {
+    pub(crate) code: i32,
+    pub(crate) message: String,
+    pub(crate) data: Option<Json>,
+}
+
+impl Fault {
+    pub(crate) fn new(code: i32, message: impl Into<String>) -> Fault {
+        Fault { code, message: message.into(), data: None }
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.message.len() + self.data.as_ref().map_or(0, Json::len)
+    }
+
+    pub(crate) fn with_data(self, data: impl Into<Json>) -> Fault {
+        Fault { data: Some(data.into()), ..self }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Error {
+        let message = fault.message.clone();
+        Error(Arc::new(Details {
+            kind: ErrorKind::Fault,
+            message,
+            hint: None,
+            stderr: String::new(),
+            fault: Some(fault),
+        }))
+    }
+}
+
+/// The codes of a [`Fault`].
+pub(crate) mod code {
+    pub(crate) const PARSE_ERROR: i32 = -32700;
+    pub(crate) const INVALID_REQUEST: i32 = -32600;
+    pub(crate) const METHOD_NOT_FOUND: i32 = -32601;
+    pub(crate) const INVALID_PARAMS: i32 = -32602;
+    pub(crate) const INTERNAL_ERROR: i32 = -32603;
+    pub(crate) const RESOURCE_NOT_FOUND: i32 = -32002;
+    pub(crate) const MISSING_CAPABILITY: i32 = -32021;
+    /// What MCP suggests for a request that the user turned down.
+    pub(crate) const REFUSED: i32 = -1;
+}

@@ -1,0 +1,184 @@
+//! A JSON syntax check that takes its text in pieces and keeps none of it, so that a result larger than
+//! memory is checked by the same rules as a small one.
+
+use crate::model::limits::MAX_JSON_DEPTH;
+use crate::model::{Error, ErrorKind};
+
+#[derive(Default)]
+pub(crate) struct SyntaxCheck {
+    expect: Expect,
+    depth: usize,
+    /// One bit for each open container, set for objects.
+    is_object: [u64; MAX_JSON_DEPTH / 64],
+    in_key: bool,
+    offset: u64,
+    saw_line_break: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Expect {
+    #[default]
+    Value,
+    ValueOrClose,
+    Key,
+    KeyOrClose,
+    Colon,
+    CommaOrClose,
+    StringEnd,
+    Escape,
+    HexDigits(u8),
+    Literal(&'static [u8]),
+    Number(Digits),
+}
+
+/// The part of a number that was read last.
+#[derive(Clone, Copy)]
+enum Digits {
+    Minus,
+    Zero,
+    Integer,
+    Point,
+    Fraction,
+    E,
+    ExponentSign,
+    Exponent,
+}
+
+impl Digits {
+    fn next(self, byte: u8) -> Option<Digits> {
+        use Digits::*;
+        match (self, byte) {
+            (Minus, b'0') => Some(Zero),
+            (Minus | Integer, b'0'..=b'9') => Some(Integer),
+            (Zero | Integer, b'.') => Some(Point),
+            (Point | Fraction, b'0'..=b'9') => Some(Fraction),
+            (Zero | Integer | Fraction, b'e' | b'E') => Some(E),
+            (E, b'+' | b'-') => Some(ExponentSign),
+            (E | ExponentSign | Exponent, b'0'..=b'9') => Some(Exponent),
+            _ => None,
+        }
+    }
+
+    fn may_end(self) -> bool {
+        matches!(self, Digits::Zero | Digits::Integer | Digits::Fraction | Digits::Exponent)
+    }
+}
+
+impl SyntaxCheck {
+    pub(crate) fn feed(&mut self, text: &[u8]) -> Result<(), Error> {
+        let mut at = 0;
+        loop {
+            if matches!(self.expect, Expect::StringEnd) {
+                at += plain_run(&text[at..]);
+            }
+            let Some(&byte) = text.get(at) else { break };
+            self.expect = self.step(byte).ok_or_else(|| self.unexpected(byte, at))?;
+            at += 1;
+        }
+        self.offset += text.len() as u64;
+        Ok(())
+    }
+
+    pub(crate) fn finish(&self) -> Result<(), Error> {
+        match self.expect {
+            Expect::CommaOrClose if self.depth == 0 => Ok(()),
+            Expect::Number(digits) if self.depth == 0 && digits.may_end() => Ok(()),
+            _ => Err(Error::new(ErrorKind::InvalidInput, "invalid JSON: the text ends too soon")),
+        }
+    }
+
+    pub(crate) fn saw_line_break(&self) -> bool {
+        self.saw_line_break
+    }
+
+    #[inline]
+    fn step(&mut self, byte: u8) -> Option<Expect> {
+        use Expect::*;
+        match (self.expect, byte) {
+            (StringEnd, b'"') => Some(if self.in_key { Colon } else { CommaOrClose }),
+            (StringEnd, b'\\') => Some(Escape),
+            (Escape, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') => Some(StringEnd),
+            (Escape, b'u') => Some(HexDigits(4)),
+            (StringEnd | Escape, _) => None,
+            (HexDigits(1), _) => byte.is_ascii_hexdigit().then_some(StringEnd),
+            (HexDigits(left), _) => byte.is_ascii_hexdigit().then_some(HexDigits(left - 1)),
+            (Literal([last]), _) => (byte == *last).then_some(CommaOrClose),
+            (Literal(letters), _) => letters.strip_prefix(&[byte]).map(Literal),
+            (Number(digits), _) => match digits.next(byte) {
+                Some(next) => Some(Number(next)),
+                None if digits.may_end() => self.between_tokens(CommaOrClose, byte),
+                None => None,
+            },
+            (expect, _) => self.between_tokens(expect, byte),
+        }
+    }
+
+    #[inline]
+    fn between_tokens(&mut self, expect: Expect, byte: u8) -> Option<Expect> {
+        use Expect::*;
+        match (expect, byte) {
+            (_, b' ' | b'\t') => Some(expect),
+            (_, b'\n' | b'\r') => {
+                self.saw_line_break = true;
+                Some(expect)
+            }
+            (Value | ValueOrClose | Key | KeyOrClose, b'"') => {
+                self.in_key = matches!(expect, Key | KeyOrClose);
+                Some(StringEnd)
+            }
+            (Value | ValueOrClose, b'{') => self.open(true).map(|()| KeyOrClose),
+            (Value | ValueOrClose, b'[') => self.open(false).map(|()| ValueOrClose),
+            (Value | ValueOrClose, b't') => Some(Literal(b"rue")),
+            (Value | ValueOrClose, b'f') => Some(Literal(b"alse")),
+            (Value | ValueOrClose, b'n') => Some(Literal(b"ull")),
+            (Value | ValueOrClose, b'-') => Some(Number(Digits::Minus)),
+            (Value | ValueOrClose, b'0'..=b'9') => Digits::Minus.next(byte).map(Number),
+            (Colon, b':') => Some(Value),
+            (CommaOrClose, b',') => Some(if self.in_object()? { Key } else { Value }),
+            (CommaOrClose | KeyOrClose, b'}') if self.in_object()? => Some(self.close()),
+            (CommaOrClose | ValueOrClose, b']') if !self.in_object()? => Some(self.close()),
+            _ => None,
+        }
+    }
+
+    fn open(&mut self, is_object: bool) -> Option<()> {
+        let word = self.is_object.get_mut(self.depth / 64)?;
+        let bit = self.depth % 64;
+        *word = (*word & !(1 << bit)) | (u64::from(is_object) << bit);
+        self.depth += 1;
+        Some(())
+    }
+
+    fn close(&mut self) -> Expect {
+        self.depth -= 1;
+        Expect::CommaOrClose
+    }
+
+    /// `None` outside any container.
+    fn in_object(&self) -> Option<bool> {
+        let level = self.depth.checked_sub(1)?;
+        Some((self.is_object[level / 64] >> (level % 64)) & 1 == 1)
+    }
+
+    #[cold]
+    fn unexpected(&self, byte: u8, at: usize) -> Error {
+        let message = if self.depth == MAX_JSON_DEPTH && matches!(byte, b'{' | b'[') {
+            format!("the JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
+        } else {
+            let shown = if byte == b'"' { "\"".to_owned() } else { byte.escape_ascii().to_string() };
+            format!("invalid JSON: unexpected `{shown}` at byte {}", self.offset + at as u64 + 1)
+        };
+        Error::new(ErrorKind::InvalidInput, message)
+    }
+}
+
+/// How many leading bytes can stand in a string as they are.
+#[inline]
+fn plain_run(text: &[u8]) -> usize {
+    let is_special = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < b' ');
+    // No early exit inside a block, so that the compiler tests each with a few vector instructions.
+    let (blocks, _) = text.as_chunks::<32>();
+    let plain = |block: &&[u8; 32]| !block.iter().fold(false, |found, &byte| found | is_special(byte));
+    let skipped = 32 * blocks.iter().take_while(plain).count();
+    skipped + text[skipped..].iter().take_while(|&&byte| !is_special(byte)).count()
+}

@@ -1,0 +1,139 @@
+use proptest::prelude::*;
+use serde_json::Value;
+
+use super::*;
+
+fn json(text: &str) -> Json {
+    Json::parse(text.to_owned()).unwrap()
+}
+
+#[test]
+fn digits_order_and_escapes_are_kept() {
+    let text = r#"{"z": 1.10, "a": 123456789012345678901234567890, "e": "\u00e9\ud83d\ude00", "x": -0e+999}"#;
+    assert_eq!(json(text).as_str(), text);
+    assert_eq!(json(text).get("z").unwrap().as_str(), "1.10");
+}
+
+#[test]
+fn broken_text_is_repaired() {
+    let broken = b"[\"a\xffb\", \"\\ud800\", \"\\udc00\\ud800x\", \"\\\\ud800\"]";
+    let repaired: Vec<String> = Json::parse(&broken[..]).unwrap().decode().unwrap();
+    assert_eq!(repaired, ["a\u{fffd}b", "\u{fffd}", "\u{fffd}\u{fffd}x", "\\ud800"]);
+}
+
+#[test]
+fn text_is_put_on_one_line() {
+    assert_eq!(json("\n{\r\n\"a\": \"\\n\"}\n").as_str(), r#"{  "a": "\n"}"#);
+    assert!(Json::parse("\"a\nb\"").is_err());
+}
+
+#[test]
+fn nesting_is_limited() {
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    assert!(Json::parse(nested(512)).is_ok());
+    assert!(Json::parse(nested(513)).unwrap_err().to_string().contains("limit of 512"));
+}
+
+#[test]
+fn duplicate_keys_are_found_at_any_depth_and_spelling() {
+    assert_eq!(json(r#"{"a": {"a": "a", "b": "{"}, "b": [{"a": 1}, {"a": 2}]}"#).duplicate_key(), None);
+    assert_eq!(json(r#"{"x": [{"a": 1, "b": {}, "\u0061" : 2}]}"#).duplicate_key().unwrap(), "a");
+}
+
+#[test]
+fn with_keeps_the_place_of_a_member() {
+    assert_eq!(json(r#"{"a":1,"b":2.0}"#).with("a", &Json::TRUE).as_str(), r#"{"a":true,"b":2.0}"#);
+    assert_eq!(json("{ }").with("a", &Json::TRUE).as_str(), r#"{"a":true}"#);
+}
+
+fn values() -> impl Strategy<Value = Value> {
+    let text = "[a\"\\\\{}\\[\\],: \né😀]{0,40}";
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        any::<f64>().prop_map(Value::from),
+        text.prop_map(Value::from),
+    ];
+    leaf.prop_recursive(4, 32, 4, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+            prop::collection::vec((text, inner), 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+fn fragments() -> impl Strategy<Value = Vec<u8>> {
+    let pieces: &[&[u8]] = &[
+        b"{",
+        b"}",
+        b"[",
+        b"]",
+        b"\"",
+        b"\"a\"",
+        b":",
+        b",",
+        b" ",
+        b"\n",
+        b"0",
+        b"1",
+        b"-",
+        b".",
+        b"e",
+        b"+",
+        b"true",
+        b"nul",
+        b"\\",
+        b"\\n",
+        b"\\u",
+        b"\\ud800",
+        b"\\udc00",
+        b"\xff",
+        b"\xf0\x9f",
+        b"\x98\x80",
+    ];
+    prop::collection::vec(prop::sample::select(pieces), 0..9).prop_map(|pieces| pieces.concat())
+}
+
+fn rebuilt(json: &Json) -> Value {
+    match json.as_str().as_bytes()[0] {
+        b'{' => json.members().map(|(key, value)| (key, rebuilt(&value))).collect(),
+        b'[' => json.items().map(|item| rebuilt(&item)).collect(),
+        _ => json.decode().unwrap(),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_syntax_check_agrees_with_serde(text in fragments()) {
+        let expected = serde_json::from_str::<serde::de::IgnoredAny>(&repair::json_text(&text)).is_ok();
+        prop_assert_eq!(Json::parse(text).is_ok(), expected);
+    }
+
+    #[test]
+    fn walking_finds_what_serde_finds(value in values()) {
+        let json = json(&format!("{value:#}"));
+        prop_assert_eq!(json.duplicate_key(), None);
+        prop_assert_eq!(rebuilt(&json), value);
+    }
+
+    #[test]
+    fn repair_does_not_depend_on_where_text_is_cut(text in fragments(), size in 1_usize..14) {
+        let in_pieces = |mut repair: StreamRepair| {
+            text.chunks(size).map(|piece| repair.push(piece)).collect::<String>() + &repair.finish()
+        };
+        prop_assert_eq!(in_pieces(StreamRepair::for_json()), repair::json_text(&text));
+        prop_assert_eq!(in_pieces(StreamRepair::for_text()), String::from_utf8_lossy(&text));
+    }
+
+    #[test]
+    fn the_syntax_check_does_not_depend_on_where_text_is_cut(value in values(), size in 1_usize..9) {
+        let mut syntax = SyntaxCheck::default();
+        for piece in value.to_string().as_bytes().chunks(size) {
+            syntax.feed(piece).unwrap();
+        }
+        syntax.finish().unwrap();
+    }
+}

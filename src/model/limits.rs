@@ -1,0 +1,45 @@
+//! The fixed bounds on what a tool or client can make the host hold. docs/limits.md lists them.
+
+use std::fmt;
+
+pub(crate) const KIB: usize = 1024;
+pub(crate) const MIB: usize = 1024 * KIB;
+
+/// One frame from a tool, or one message from a client.
+pub(crate) const MAX_MESSAGE: usize = 16 * MIB;
+/// Chunk bytes that may be on their way in one stream.
+pub(crate) const STREAM_WINDOW: usize = MIB;
+/// The size at which a payload is better sent as a stream, and of each chunk of one.
+pub(crate) const INLINE: usize = 256 * KIB;
+/// A streamed result that has to be held in memory, for middleware or for `Call::reply`.
+pub(crate) const MAX_WHOLE_RESULT: usize = 64 * MIB;
+pub(crate) const MAX_JSON_DEPTH: usize = 512;
+pub(crate) const MAX_SCHEMA: usize = MIB;
+/// Unanswered input requests in one call.
+pub(crate) const MAX_OPEN_INPUTS: usize = 64;
+/// Calls that one server has running, queued or parked.
+pub(crate) const MAX_CALLS: usize = 4096;
+/// Calls that one process runs at once, if it states no number of its own.
+pub(crate) const DEFAULT_CONCURRENCY: usize = 256;
+/// One log message, or the message of one progress report.
+pub(crate) const MAX_LOG: usize = 64 * KIB;
+
+/// A byte count as people write it.
+pub(crate) struct Size(pub(crate) u64);
+
+impl Size {
+    pub(crate) const UNITS: [(&str, u64); 3] = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+
+    pub(crate) fn of(bytes: usize) -> Size {
+        Size(bytes as u64)
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Size::UNITS.iter().find(|(_, unit)| self.0 > 0 && self.0.is_multiple_of(*unit)) {
+            Some((name, unit)) => write!(f, "{} {name}", self.0 / unit),
+            None => write!(f, "{} bytes", self.0),
+        }
+    }
+}

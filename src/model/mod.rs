@@ -1,0 +1,32 @@
+//! The words that every layer shares: definitions, requests, results, errors and raw JSON.
+//!
+//! Nothing here does I/O or knows a transport.
+
+mod catalog;
+mod error;
+mod events;
+mod input;
+pub(crate) mod json;
+pub(crate) mod limits;
+pub(crate) mod names;
+mod reply;
+mod request;
+mod schema;
+
+pub(crate) use self::catalog::CatalogBuilder;
+pub use self::catalog::{Catalog, Middleware, Prompt, Resource, ResourceTemplate, TaskSupport, Tool};
+pub use self::error::{Error, ErrorKind};
+pub(crate) use self::error::{Fault, code};
+pub use self::events::{LogLevel, LogRecord, Progress, Visibility};
+pub(crate) use self::input::Answer;
+pub use self::input::{Capabilities, InputKind, InputRequest};
+pub use self::json::Json;
+pub(crate) use self::reply::text_block;
+pub use self::reply::{Reply, StreamEnd, StreamHeader, StreamKind};
+pub(crate) use self::request::Method;
+pub use self::request::Request;
+
+/// Locks a mutex whose data stays sound even if a holder panicked.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,111 @@
+//! Rules and helpers for the names of servers, tools and keys.
+
+use std::borrow::Cow;
+
+use wildmatch::WildMatch;
+
+/// Joins a server's name to its tools' names.
+pub(crate) const SEPARATOR: &str = "__";
+
+/// Server names hold no separator and end in no underscore, so `server__tool` is never ambiguous.
+pub(crate) fn is_server_name(name: &str) -> bool {
+    name.len() <= 64 && is_plain(name) && !name.contains(SEPARATOR) && !name.ends_with('_')
+}
+
+/// The closest valid server name to any label, such as a file's.
+pub(crate) fn to_server_name(label: &str) -> String {
+    let words: Vec<&str> = label
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+        .filter(|word| !word.is_empty())
+        .collect();
+    let mut name = words.join("_");
+    name.truncate(64);
+    if name.is_empty() { "server".to_owned() } else { name.trim_end_matches('_').to_owned() }
+}
+
+/// Whether `name` is made of the characters that MCP recommends for tool names.
+pub(crate) fn is_plain(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+}
+
+/// The candidate that `typed` is most likely a slip for.
+pub(crate) fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    if typed.len() > 256 {
+        return None;
+    }
+    let typed = typed.to_lowercase();
+    let likeness = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        let spelling = strsim::normalized_damerau_levenshtein(&typed, &candidate);
+        let is_part = typed.len().min(candidate.len()) >= 3
+            && (candidate.contains(&typed) || typed.contains(&candidate));
+        if is_part { spelling.max(0.6) } else { spelling }
+    };
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len() <= 256)
+        .map(|candidate| (likeness(candidate), candidate))
+        .filter(|(score, _)| *score >= 0.55)
+        .reduce(|best, next| if next.0 > best.0 { next } else { best })
+        .map(|(_, candidate)| candidate)
+}
+
+/// "; did you mean `x`?", or nothing.
+pub(crate) fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(typed, candidates).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+}
+
+/// `text`, cut to about `max` bytes with an ellipsis.
+pub(crate) fn clip(text: &str, max: usize) -> Cow<'_, str> {
+    if text.len() <= max {
+        text.into()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(max)]).into()
+    }
+}
+
+/// Patterns in which `*` stands for any text and `?` for one character.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Globs(Vec<WildMatch>);
+
+impl Globs {
+    pub(crate) fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Globs {
+        Globs(patterns.into_iter().map(|pattern| WildMatch::new(pattern.as_ref())).collect())
+    }
+
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(name))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The patterns that match none of `names`.
+    pub(crate) fn unused<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
+        let unused = self.0.iter().filter(|pattern| !names.clone().any(|name| pattern.matches(name)));
+        unused.map(WildMatch::pattern).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggestions_catch_slips_and_not_strangers() {
+        let keys = ["name", "timeout", "start_timeout", "notes__save"];
+        assert_eq!(nearest("nmae", keys), Some("name"));
+        assert_eq!(nearest("Timeout", keys), Some("timeout"));
+        assert_eq!(nearest("save", keys), Some("notes__save"));
+        assert_eq!(nearest("colour", keys), None);
+    }
+
+    #[test]
+    fn any_label_becomes_a_server_name() {
+        for (label, name) in [("My Tool (2)", "My_Tool_2"), ("__main__", "main"), ("日本", "server")] {
+            assert_eq!(to_server_name(label), name);
+            assert!(is_server_name(name));
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What a caller asks of a server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::json::Object;
+use super::{Answer, Capabilities, Json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    CallTool,
+    ReadResource,
+    GetPrompt,
+    Complete,
+    Before,
+    After,
+}
+
+impl Method {
+    pub(crate) fn is_intercept(self) -> bool {
+        matches!(self, Method::Before | Method::After)
+    }
+
+    pub(crate) fn may_ask(self) -> bool {
+        matches!(self, Method::CallTool | Method::ReadResource | Method::GetPrompt)
+    }
+}
+
+/// A tool call, a resource read, a prompt or a completion. Each runs, streams, pauses and ends in the
+/// same way.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Request {
+    pub(crate) method: Method,
+    pub(crate) name: String,
+    pub(crate) arguments: Json,
+    pub(crate) meta: Option<Json>,
+    pub(crate) capabilities: Option<Capabilities>,
+    pub(crate) principal: Option<Arc<str>>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) answers: Vec<Answer>,
+    /// Set by the manager.
+    pub(crate) idempotency_key: String,
+}
+
+impl Request {
+    pub(crate) fn new(method: Method, name: impl Into<String>, arguments: Json) -> Request {
+        Request {
+            method,
+            name: name.into(),
+            arguments,
+            meta: None,
+            capabilities: None,
+            principal: None,
+            timeout: None,
+            answers: Vec::new(),
+            idempotency_key: String::new(),
+        }
+    }
+
+    /// Calls a tool with an object of arguments.
+    pub fn tool(name: impl Into<String>, arguments: impl Into<Json>) -> Request {
+        Request::new(Method::CallTool, name, arguments.into())
+    }
+
+    /// Reads a resource.
+    pub fn resource(uri: impl Into<String>) -> Request {
+        Request::new(Method::ReadResource, uri, Json::EMPTY_OBJECT)
+    }
+
+    /// Gets a prompt, given an object of strings.
+    pub fn prompt(name: impl Into<String>, arguments: impl Into<Json>) -> Request {
+        Request::new(Method::GetPrompt, name, arguments.into())
+    }
+
+    /// Suggests values for a prompt's `argument`, of which `typed` has been entered so far.
+    pub fn complete_prompt(name: &str, argument: &str, typed: &str) -> Request {
+        Request::completion(
+            Object::new().text("type", "ref/prompt").text("name", name),
+            name,
+            argument,
+            typed,
+        )
+    }
+
+    /// Suggests values for a variable of a resource template.
+    pub fn complete_template(template: &str, variable: &str, typed: &str) -> Request {
+        let reference = Object::new().text("type", "ref/resource").text("uri", template);
+        Request::completion(reference, template, variable, typed)
+    }
+
+    fn completion(reference: Object, name: &str, argument: &str, typed: &str) -> Request {
+        let argument = Object::new().text("name", argument).text("value", typed).build();
+        let params = Object::new().member("ref", &reference.build()).member("argument", &argument);
+        Request::new(Method::Complete, name, params.build())
+    }
+
+    /// Passes an MCP `_meta` object to the tool.
+    pub fn meta(mut self, meta: impl Into<Json>) -> Request {
+        self.meta = Some(meta.into());
+        self
+    }
+
+    /// Says which input requests the caller will answer, in place of what its session declared.
+    pub fn capabilities(mut self, capabilities: Capabilities) -> Request {
+        self.capabilities = Some(capabilities);
+        self
+    }
+
+    /// Shortens the server's timeout for this call.
+    pub fn timeout(mut self, timeout: Duration) -> Request {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Supplies the answer to an input request in advance, so that the tool need not ask.
+    pub fn answer(mut self, key: impl Into<String>, result: impl Into<Json>) -> Request {
+        self.answers.push(Answer { key: key.into(), outcome: Ok(result.into()), params: None });
+        self
+    }
+}

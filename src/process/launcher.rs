@@ -1,0 +1,182 @@
+//! The launcher: a single-threaded process that starts one tool, and kills every descendant when the tool
+//! exits or the host goes away. Its standard input is the control socket.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, IoSliceMut, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, killpg, signal};
+use nix::sys::signalfd::SignalFd;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::unistd::{Pid, setsid};
+
+use super::plan::{Exit, Plan, Report};
+
+/// Returns the launcher's exit status.
+pub(super) fn run() -> i32 {
+    let result = supervise();
+    kill_descendants();
+    result.map_or_else(
+        |error| {
+            let _ = writeln!(io::stderr(), "toolbay launcher: {error}");
+            1
+        },
+        |()| 0,
+    )
+}
+
+fn supervise() -> io::Result<()> {
+    close_inherited_descriptors()?;
+    // Leave the host's terminal, so that Ctrl-C reaches the host alone and it can stop tools in order.
+    setsid()?;
+    // Orphans come to us instead of init, so that no descendant can slip away.
+    prctl::set_child_subreaper(true)?;
+    prctl::set_name(c"toolbay-launch")?;
+    let signals = take_over_signals()?;
+
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let stdio = receive_stdio(&socket)?;
+    let mut control = BufReader::new(&socket);
+    let mut line = String::new();
+    control.read_line(&mut line)?;
+    let tool = match start(&serde_json::from_str(&line)?, stdio) {
+        Ok(tool) => tool,
+        Err(error) => {
+            return report(
+                &socket,
+                &Report::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) },
+            );
+        }
+    };
+    report(&socket, &Report::Started { pid: tool.as_raw().cast_unsigned() })?;
+
+    loop {
+        let mut sources = [socket.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut sources, PollTimeout::NONE) {
+            Err(Errno::EINTR) => continue,
+            polled => polled?,
+        };
+        let [from_host, signalled] = sources.map(|source| source.any().unwrap_or(true));
+        let mut must_end =
+            signalled && signals.read_signal()?.is_some_and(|s| s.ssi_signo != Signal::SIGCHLD as u32);
+        while let Some((pid, exit)) = reap(libc::WNOHANG)? {
+            if pid == tool {
+                return report(&socket, &Report::Exited(exit));
+            }
+        }
+        if from_host {
+            must_end |= control.read(&mut [0]).unwrap_or(0) == 0;
+            // The tool is not reaped yet, so its number still names its group.
+            let _ = killpg(tool, if must_end { Signal::SIGKILL } else { Signal::SIGTERM });
+        }
+        if must_end {
+            return Ok(());
+        }
+    }
+}
+
+/// Descriptors that an embedder left inheritable must reach neither the tool nor outlive the host here.
+fn close_inherited_descriptors() -> io::Result<()> {
+    let open: Vec<RawFd> = numbers_in("/proc/self/fd")?.collect();
+    for fd in open.into_iter().filter(|&fd| fd > libc::STDERR_FILENO) {
+        // SAFETY: this runs first in a process that has no `main`, so no Rust object owns a descriptor.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+/// Blocks every signal, so that nothing but SIGKILL ends the launcher before it has cleaned up.
+fn take_over_signals() -> io::Result<SignalFd> {
+    SigSet::all().thread_set_mask()?;
+    // SAFETY: the default action involves no handler. If the host ignores SIGCHLD, that was inherited, and
+    // would discard exit statuses.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    let wanted = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    Ok(SignalFd::with_flags(&wanted, nix::sys::signalfd::SfdFlags::SFD_CLOEXEC)?)
+}
+
+fn receive_stdio(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
+    let mut space = nix::cmsg_space!([RawFd; 3]);
+    let mut byte = [0];
+    let mut buffers = [IoSliceMut::new(&mut byte)];
+    let message =
+        recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let Some(ControlMessageOwned::ScmRights(received)) = message.cmsgs()?.next() else {
+        return Err(io::Error::other("the host sent no descriptors"));
+    };
+    // SAFETY: the kernel has just opened these for this process, and nothing else knows their numbers.
+    let owned: Vec<OwnedFd> = received.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
+    owned.try_into().map_err(|_| io::Error::other("the host sent too few descriptors"))
+}
+
+/// Consumes `stdio`: a copy kept here would hide the tool's end of file from the host.
+fn start(plan: &Plan, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<Pid> {
+    let mut command = Command::new(&plan.program);
+    command.args(&plan.args).env_clear().envs(plan.env.iter().cloned()).current_dir(&plan.cwd);
+    command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
+    // SAFETY: the launcher has one thread, so the forked child holds no other thread's lock.
+    unsafe {
+        command.pre_exec(|| {
+            // The last defence, should the launcher itself be killed.
+            prctl::set_pdeathsig(Signal::SIGKILL)?;
+            Ok(SigSet::empty().thread_set_mask()?)
+        });
+    }
+    Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))
+}
+
+fn report(mut socket: &UnixStream, report: &Report) -> io::Result<()> {
+    socket.write_all(format!("{}\n", serde_json::to_string(report)?).as_bytes())
+}
+
+/// Collects one child that has ended. Fails with `ECHILD` when there are no children at all.
+fn reap(flags: i32) -> nix::Result<Option<(Pid, Exit)>> {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call. nix's wrapper would fail on death by a real-time signal.
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &raw mut status, flags) })?;
+    let status = ExitStatus::from_raw(status);
+    let exit = status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code);
+    Ok((pid > 0).then_some((Pid::from_raw(pid), exit)))
+}
+
+/// Kills our own children until none is left. Each death hands us the next generation, and a number
+/// cannot be reused before we reap it, so no stranger is ever signalled.
+fn kill_descendants() {
+    loop {
+        match reap(libc::WNOHANG) {
+            Err(_) => return,
+            Ok(Some(_)) => continue,
+            Ok(None) => {}
+        }
+        let killed = children().filter(|&child| kill(child, Signal::SIGKILL).is_ok()).count();
+        if killed == 0 {
+            // What is left has changed user, or became ours during the scan.
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        for _ in 0..killed {
+            let _ = reap(0);
+        }
+    }
+}
+
+fn children() -> impl Iterator<Item = Pid> {
+    let us = std::process::id().to_string();
+    let is_child = move |pid: &i32| {
+        // "pid (name) state parent ...", where the name may hold any byte.
+        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+        let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+        after_name.split(|&byte| byte == b' ').nth(2) == Some(us.as_bytes())
+    };
+    numbers_in("/proc").into_iter().flatten().filter(is_child).map(Pid::from_raw)
+}
+
+fn numbers_in(folder: &str) -> io::Result<impl Iterator<Item = i32> + use<>> {
+    Ok(fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}

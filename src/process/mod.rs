@@ -1,0 +1,157 @@
+//! Child processes: starting them, reading their output, and making sure that none outlives the host.
+//!
+//! The host never starts a tool itself. It starts a launcher, a fresh copy of the running program, and the
+//! launcher starts the tool and stays as the parent of its whole tree. When the host's end of their control
+//! socket closes, for any reason, the launcher kills the tree.
+
+mod entry;
+mod launcher;
+mod output;
+mod plan;
+pub(crate) mod runtime;
+mod sdk;
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream as StdUnixStream;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::unistd::Pid;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+pub(crate) use self::output::{Output, OutputSink};
+use self::plan::Report;
+pub(crate) use self::plan::{Exit, Plan};
+use crate::model::{Error, ErrorKind};
+
+/// How long a tool has to exit by itself once its socket is closed.
+const EXIT_GRACE: Duration = Duration::from_millis(500);
+/// How long it has after SIGTERM.
+const TERM_GRACE: Duration = Duration::from_secs(2);
+/// How long the launcher has to kill the tree; only a process stuck in the kernel needs it.
+const KILL_GRACE: Duration = Duration::from_secs(5);
+
+/// A running tool and its descendants. Dropping it kills them.
+pub(crate) struct Process {
+    /// Declared before `launcher`, so that it closes before that is waited for.
+    control: Lines<BufReader<UnixStream>>,
+    launcher: Launcher,
+    pid: u32,
+    exit: Option<Exit>,
+    output: Output,
+}
+
+impl Process {
+    /// Starts `plan` with the given standard input. Its stdout and stderr go to `sink`.
+    pub(crate) async fn spawn(plan: &Plan, stdin: OwnedFd, sink: OutputSink) -> Result<Process, Error> {
+        let failed = |error| Error::io("start the launcher", error);
+        let (output, [stdout, stderr]) = Output::capture(sink).map_err(failed)?;
+        let (launcher, control) = Launcher::spawn(plan, [stdin, stdout, stderr])?;
+        let control = BufReader::new(control).lines();
+        let mut process = Process { control, launcher, pid: 0, exit: None, output };
+
+        let mut line = serde_json::to_vec(plan).map_err(|error| failed(error.into()))?;
+        line.push(b'\n');
+        process.control.get_mut().write_all(&line).await.map_err(failed)?;
+        match process.next_report().await {
+            Some(Report::Started { pid }) => {
+                process.pid = pid;
+                Ok(process)
+            }
+            Some(Report::NotStarted { errno }) => {
+                Err(plan.explain_failure(io::Error::from_raw_os_error(errno)))
+            }
+            _ => Err(Error::new(ErrorKind::Io, "the launcher exited before it started the tool")),
+        }
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Waits until the tool's main process has exited. Cancel-safe.
+    pub(crate) async fn exited(&mut self) -> Exit {
+        if let Some(exit) = self.exit {
+            return exit;
+        }
+        let exit = match self.next_report().await {
+            Some(Report::Exited(exit)) => exit,
+            _ => Exit::LauncherLost,
+        };
+        *self.exit.insert(exit)
+    }
+
+    /// Stops a tool whose connection has been closed: by itself, then by SIGTERM, then by SIGKILL.
+    pub(crate) async fn stop(mut self) {
+        if timeout(EXIT_GRACE, self.exited()).await.is_err() {
+            // A failed write means that the launcher is gone already.
+            let _ = self.control.get_mut().write_all(&[plan::TERMINATE]).await;
+            let _ = timeout(TERM_GRACE, self.exited()).await;
+        }
+        self.kill().await;
+    }
+
+    /// Kills the tree, waits until it is gone, and returns the last lines that it wrote to stderr.
+    pub(crate) async fn kill(mut self) -> String {
+        let _ = self.control.get_mut().shutdown().await;
+        self.launcher.resume();
+        let launcher_exit = async { while self.next_report().await.is_some() {} };
+        if timeout(KILL_GRACE, launcher_exit).await.is_ok() {
+            self.launcher.reap().await;
+        }
+        self.output.finish().await
+    }
+
+    async fn next_report(&mut self) -> Option<Report> {
+        serde_json::from_str(&self.control.next_line().await.ok()??).ok()
+    }
+}
+
+/// Reaps the launcher without a SIGCHLD handler, which a library must not install.
+struct Launcher(Option<Child>);
+
+impl Launcher {
+    fn spawn(plan: &Plan, stdio: [OwnedFd; 3]) -> Result<(Launcher, UnixStream), Error> {
+        let mut command = entry::command(&plan.label)?;
+        let start = || {
+            let (ours, theirs) = StdUnixStream::pair()?;
+            let descriptors = stdio.each_ref().map(AsRawFd::as_raw_fd);
+            let rights = [ControlMessage::ScmRights(&descriptors)];
+            sendmsg::<()>(ours.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+            ours.set_nonblocking(true)?;
+            let control = UnixStream::from_std(ours)?;
+            let [_, _, stderr] = stdio;
+            let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(stderr).spawn()?;
+            io::Result::Ok((Launcher(Some(child)), control))
+        };
+        start().map_err(|error| Error::io("start the launcher", error))
+    }
+
+    /// A stopped launcher would kill nothing.
+    fn resume(&self) {
+        if let Some(pid) = self.0.as_ref().and_then(|child| i32::try_from(child.id()).ok()) {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGCONT);
+        }
+    }
+
+    async fn reap(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            let _ = tokio::task::spawn_blocking(move || child.wait()).await;
+        }
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        self.resume();
+        // The runtime may be shutting down, so the wait gets a thread of its own.
+        if let Some(mut child) = self.0.take() {
+            let _ = std::thread::Builder::new().name("toolbay-reaper".into()).spawn(move || child.wait());
+        }
+    }
+}

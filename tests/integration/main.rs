@@ -1,0 +1,1 @@
+//! Tests through the public API and the real binary.
