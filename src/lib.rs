@@ -22,7 +22,7 @@
 //! handler and no `tracing` subscriber, reaps only its own children, and needs no set-up in `main`.
 
 // What only the front ends use is left unused without them.
-#![cfg_attr(not(feature = "cli"), expect(dead_code))]
+#![cfg_attr(not(feature = "cli"), expect(dead_code, unused_imports))]
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("toolbay runs on Linux only");
@@ -51,3 +51,7 @@ pub use model::{
     Progress, Prompt, Reply, Request, Resource, ResourceTemplate, StreamEnd, StreamHeader, StreamKind,
     TaskSupport, Tool, Visibility,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryManual;

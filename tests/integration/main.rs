@@ -1,1 +1,14 @@
-//! Tests through the public API and the real binary.
+//! Tests through the public API and the real binary, with real child processes. They share one test
+//! binary to keep linking quick.
+
+mod bad_clients;
+mod bad_tools;
+mod calls;
+mod cli;
+mod config;
+mod embedding;
+mod pauses;
+mod process_tree;
+mod sessions;
+mod supervision;
+mod support;
