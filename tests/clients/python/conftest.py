@@ -1,0 +1,29 @@
+import functools
+import inspect
+
+import anyio
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import DEADLINE  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if inspect.iscoroutinefunction(item.obj):
+            item.obj = with_deadline(item.obj)
+
+
+def with_deadline(test):
+    @functools.wraps(test)
+    async def bounded(**fixtures):
+        with anyio.fail_after(DEADLINE):
+            await test(**fixtures)
+
+    return bounded
