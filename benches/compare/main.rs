@@ -1,3 +1,51 @@
-//! Benchmarks.
+//! Measures toolbay beside its peers and prints a Markdown table. docs/performance.md gives the method.
 
-fn main() {}
+mod client;
+mod contenders;
+mod machine;
+mod pattern;
+mod process;
+mod report;
+mod rounds;
+mod scenarios;
+mod workspace;
+
+use std::process::ExitCode;
+
+use scenarios::SCENARIOS;
+use workspace::Workspace;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let (flags, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|arg| arg.starts_with('-'));
+    // `cargo test --all-targets` runs this too, unoptimised and without the flag.
+    if !flags.iter().any(|flag| flag == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    match run(&names) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(names: &[String]) -> Result<()> {
+    let known: Vec<&str> = SCENARIOS.iter().map(|(name, _)| *name).collect();
+    if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(format!("there is no scenario `{name}`; choose from {}", known.join(", ")).into());
+    }
+    let workspace = Workspace::prepare()?;
+    let machine = machine::describe(&workspace)?;
+    let mut rows = Vec::new();
+    for (name, scenario) in SCENARIOS {
+        if names.is_empty() || names.iter().any(|chosen| chosen == name) {
+            eprintln!("measuring {name}");
+            rows.extend(scenario(&workspace).map_err(|error| format!("{name}: {error}"))?);
+        }
+    }
+    print!("{}\n{machine}\n", report::table(&rows));
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! A process under measurement.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Seek};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+
+use crate::Result;
+
+/// A pipe's capacity, so that one read can empty it.
+const READ_BUFFER: usize = 64 * 1024;
+
+pub(crate) struct Process {
+    child: Child,
+    /// Its stderr, shown unless it finishes well.
+    log: Option<File>,
+}
+
+impl Process {
+    pub(crate) fn spawn(mut command: Command) -> Result<(Process, ChildStdin, BufReader<ChildStdout>)> {
+        let log = tempfile::tempfile()?;
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
+        let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+        Ok((Process { child, log: Some(log) }, stdin, BufReader::with_capacity(READ_BUFFER, stdout)))
+    }
+
+    /// Peak resident bytes so far. `getrusage` would mix in the process's children.
+    pub(crate) fn peak_memory(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(peak.ok_or("the process ended before its memory was read")?.trim().parse::<f64>()? * 1024.0)
+    }
+
+    pub(crate) fn finish(mut self) -> Result<()> {
+        let status = self.child.wait()?;
+        if !status.success() {
+            return Err(format!("the process failed: {status}").into());
+        }
+        self.log = None;
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // An error is on its way up already; another would only hide it.
+        if let Some(log) = &mut self.log {
+            let _ = self.child.kill().and_then(|()| self.child.wait());
+            let _ = log.rewind().and_then(|()| io::copy(log, &mut io::stderr()));
+        }
+    }
+}

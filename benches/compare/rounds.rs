@@ -1,0 +1,33 @@
+//! Repeats a measurement so that the machine's drift falls on every contender alike.
+
+use crate::Result;
+
+const ROUNDS: usize = 7;
+
+/// Each contender's median over the rounds. They take turns, and a different one leads each round.
+pub(crate) fn interleave<T>(
+    field: &mut [T],
+    mut measure: impl FnMut(&mut T) -> Result<f64>,
+) -> Result<Vec<f64>> {
+    for contender in field.iter_mut() {
+        measure(contender)?; // The warm-up.
+    }
+    let mut samples = vec![Vec::new(); field.len()];
+    for round in 0..ROUNDS {
+        for turn in 0..field.len() {
+            let index = (round + turn) % field.len();
+            samples[index].push(measure(&mut field[index])?);
+        }
+    }
+    Ok(samples.into_iter().map(median).collect())
+}
+
+pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+    let mut samples: Vec<f64> = samples.into_iter().collect();
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+pub(crate) fn worst(samples: impl IntoIterator<Item = f64>) -> f64 {
+    samples.into_iter().fold(0.0, f64::max)
+}
