@@ -32,6 +32,7 @@ mod call;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod crypto;
 mod driver;
 mod host;
 mod jsonrpc;
@@ -40,10 +41,9 @@ mod manager;
 mod mcp;
 mod model;
 mod process;
-mod random;
 
 pub use call::{Call, CallEvent, Outcome, Pause, PauseKind};
-pub use config::{HostConfig, ServerConfig};
+pub use config::{CommandTool, HostConfig, Protocol, ServerConfig, Share};
 pub use host::{Host, Session, SessionEvent, SessionEvents, SessionOptions};
 pub use manager::{Intercept, Manager, ServerEvent, ServerEvents, ServerState, ServerStatus, Verdict};
 pub use model::{

@@ -1,7 +1,6 @@
 //! `serve --watch`: reloads a server when its code changes, and the host when its config does.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -14,18 +13,16 @@ use tokio::time::{Instant, timeout};
 
 use super::args::Source;
 use super::stderr;
-use crate::config::{HostConfig, Launch, ServerConfig};
+use crate::config::HostConfig;
 use crate::host::Host;
 use crate::model::{Error, lock};
+use crate::process::sources::{code_folders, entry_files, may_import, real_path};
 
 /// Editors save in several steps.
 const QUIET: Duration = Duration::from_millis(75);
 /// Changes that never pause are acted on after this long.
 const MAX_DELAY: Duration = Duration::from_secs(1);
-/// A tool file in a home folder must not use up the user's inotify watches.
-const MAX_FOLDERS: usize = 256;
 const MAX_CHANGES: usize = 4096;
-const NOT_CODE: [&str; 5] = ["node_modules", "target", "venv", "__pycache__", "site-packages"];
 
 pub(super) struct Watch {
     host: Host,
@@ -76,6 +73,7 @@ impl Watch {
             if config_changed || changed.iter().any(|path| path.is_dir()) {
                 self.follow_folders();
             }
+            changed.iter().for_each(|path| forget_bytecode(path));
             self.reload(&before, &changed);
         }
     }
@@ -133,56 +131,13 @@ fn is_write(kind: EventKind) -> bool {
     }
 }
 
-/// The tool file, or the program and the scripts that a command names. A data file among its arguments is
-/// not one, or a server that writes to it would be reloaded each time.
-fn entry_files(server: &ServerConfig) -> Vec<PathBuf> {
-    let folder = server.working_dir().unwrap_or_default();
-    match &server.launch {
-        Launch::File(file) => real_path(&folder.join(file)).into_iter().collect(),
-        Launch::Command(argv) => {
-            let words = argv.iter().enumerate().map(|(at, word)| (at, folder.join(word)));
-            let files = words.filter(|(at, path)| path.is_file() && (*at == 0 || language(path).is_some()));
-            files.filter_map(|(_, path)| real_path(&path)).collect()
+/// Python trusts its cache if the source has the same size and was saved within the same second.
+fn forget_bytecode(source: &Path) {
+    let Some(module) = source.file_name().and_then(|name| name.to_str()?.strip_suffix(".py")) else { return };
+    for cached in fs::read_dir(source.with_file_name("__pycache__")).into_iter().flatten().flatten() {
+        if cached.file_name().to_str().is_some_and(|name| name.split('.').next() == Some(module)) {
+            // If it cannot be removed, Python could not have written it either.
+            let _ = fs::remove_file(cached.path());
         }
     }
-}
-
-/// The path that events will carry, even while the file does not exist.
-fn real_path(path: &Path) -> Option<PathBuf> {
-    let path = std::path::absolute(path).ok()?;
-    path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
-}
-
-fn language(path: &Path) -> Option<&str> {
-    match path.extension()?.to_str()? {
-        "js" | "mjs" | "cjs" | "ts" | "mts" => Some("js"),
-        extension @ ("py" | "go" | "rs" | "rb" | "sh") => Some(extension),
-        _ => None,
-    }
-}
-
-fn may_import(entry: &Path, path: &Path) -> bool {
-    language(entry).is_some()
-        && language(entry) == language(path)
-        && !is_hidden(path.file_name().unwrap_or_default())
-        && entry.parent().is_some_and(|folder| path.starts_with(folder))
-}
-
-fn is_hidden(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".")
-}
-
-/// `root` and the folders below it, nearest first.
-fn code_folders(root: &Path) -> Vec<PathBuf> {
-    let mut folders = vec![root.to_owned()];
-    let mut next = 0;
-    while let Some(folder) = folders.get(next).filter(|_| folders.len() < MAX_FOLDERS) {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let is_code = |name: &OsStr| !is_hidden(name) && !NOT_CODE.iter().any(|other| name == *other);
-        let below = entries
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()) && is_code(&entry.file_name()));
-        folders.extend(below.map(|entry| entry.path()).take(MAX_FOLDERS - folders.len()));
-        next += 1;
-    }
-    folders
 }

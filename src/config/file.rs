@@ -1,43 +1,41 @@
-//! The meaning of a config file's keys.
+//! The tables at the top of a toolbay.toml.
 
-use std::ffi::OsString;
-
-use super::server::Defect;
+use super::entry::{self, Dialect};
 use super::tree::{Document, Field, Node};
 use super::vars::{self, Unset};
-use super::{HostConfig, Launch, ServerConfig, check_server_name};
+use super::{HostConfig, Principal};
 use crate::model::names::is_plain;
 use crate::model::{Error, ErrorKind};
 
-const TOP_KEYS: &[&str] = &["servers"];
-const SERVER_KEYS: &[&str] = &[
-    "run",
-    "env",
-    "cwd",
-    "prefix",
-    "timeout",
-    "start_timeout",
-    "input_timeout",
-    "ping_timeout",
-    "stop_timeout",
-    "restart_limit",
-    "restart_cooldown",
-    "max_result",
-    "include",
-    "exclude",
-    "retry",
-    "intercept",
-];
+const TOP_KEYS: &[&str] = &["servers", "commands", "principals", "allowed_hosts", "session_timeout"];
+const PRINCIPAL_KEYS: &[&str] = &["token", "operator"];
+const MIN_TOKEN: usize = 16;
 
 pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error> {
     let mut config = HostConfig::new();
     for field in (Field { document, key: "the file", node: root }).table()? {
         match field.key {
-            "servers" => {
-                for entry in field.table()? {
-                    config.servers.push(server(entry)?);
+            "servers" | "commands" => {
+                let dialect = if field.key == "servers" { Dialect::Server } else { Dialect::Command };
+                for table in field.table()? {
+                    if config.servers.iter().any(|server| server.name == table.key) {
+                        return Err(table.error(format!("`{}` names both a server and a command", table.key)));
+                    }
+                    super::check_server_name(table.key)
+                        .map_err(|error| error.within(ErrorKind::Config, table.place()))?;
+                    config.servers.push(entry::read(table.key, table, dialect, &mut config.warnings)?);
                 }
             }
+            "principals" => {
+                for table in field.table()? {
+                    let principal = principal(table, &config.http.principals)?;
+                    config.http.principals.push(principal);
+                }
+            }
+            "allowed_hosts" => {
+                config.http.allowed_hosts = field.texts()?.into_iter().map(str::to_lowercase).collect()
+            }
+            "session_timeout" => config.http.session_timeout = Some(field.duration()?),
             _ => return Err(field.unknown(TOP_KEYS)),
         }
     }
@@ -48,85 +46,41 @@ pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error
     Ok(config)
 }
 
-fn server(entry: Field<'_>) -> Result<ServerConfig, Error> {
-    check_server_name(entry.key)
-        .map_err(|error| error.within(ErrorKind::Config, entry.document.place(entry.node.offset)))?;
-    let mut strings = Strings { defect: None };
-    let mut config = ServerConfig::named(entry.key).cwd(&entry.document.folder);
-    let mut launch = None;
-    for field in entry.table()? {
-        config = match field.key {
-            "run" => {
-                launch = Some(strings.launch(field)?);
-                config
+/// A missing token is an error only for `serve --http`, so that other commands need no secrets.
+fn principal(table: Field<'_>, earlier: &[Principal]) -> Result<Principal, Error> {
+    if !is_plain(table.key) || table.key == Principal::LOCAL || table.key == Principal::ANONYMOUS {
+        return Err(table.error(format!("{:?} cannot be a principal's name", table.key)));
+    }
+    let (mut token, mut variables, mut is_operator) = (None, Vec::new(), false);
+    for field in table.table()? {
+        match field.key {
+            "token" => {
+                variables = vars::names_in(field.text()?);
+                token = Some(
+                    match vars::expand(field.text()?, &|name| vars::lookup(name, &field.document.folder)) {
+                        Err(Unset(name)) => {
+                            Err(format!("{}: `token` uses ${{{name}}}, which is not set", field.place()))
+                        }
+                        Ok(token)
+                            if token.len() < MIN_TOKEN
+                                || !token.bytes().all(|byte| byte.is_ascii_graphic()) =>
+                        {
+                            Err(format!(
+                                "{}: `token` must be at least {MIN_TOKEN} visible ASCII characters",
+                                field.place()
+                            ))
+                        }
+                        Ok(token) if earlier.iter().any(|other| other.token.as_ref() == Ok(&token)) => {
+                            Err(format!("{}: another principal has the same `token`", field.place()))
+                        }
+                        Ok(token) => Ok(token),
+                    },
+                );
             }
-            "env" => field.table()?.into_iter().try_fold(config, |config, variable| {
-                if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
-                    return Err(variable.error(format!("{:?} cannot be a variable's name", variable.key)));
-                }
-                Ok(config.env(variable.key, strings.expand(variable)?))
-            })?,
-            "cwd" => config.cwd(entry.document.folder.join(strings.expand(field)?)),
-            "prefix" => match field.text()? {
-                prefix if prefix.is_empty() || is_plain(prefix) => config.prefix(prefix),
-                _ => return Err(field.expected("made of letters, digits, `_`, `-` and `.`")),
-            },
-            "timeout" => config.timeout(field.duration()?),
-            "start_timeout" => config.start_timeout(field.duration()?),
-            "input_timeout" => config.input_timeout(field.duration()?),
-            "ping_timeout" => config.ping_timeout(field.duration()?),
-            "stop_timeout" => config.stop_timeout(field.duration()?),
-            "restart_limit" => config.restart_limit(field.count()?),
-            "restart_cooldown" => config.restart_cooldown(field.duration()?),
-            "max_result" => config.max_result(field.size()?),
-            "include" => config.include(field.texts()?),
-            "exclude" => config.exclude(field.texts()?),
-            "retry" => config.retry(field.texts()?),
-            "intercept" => config.intercept(field.texts()?),
-            _ => return Err(field.unknown(SERVER_KEYS)),
-        };
-    }
-    let launch = launch.ok_or_else(|| {
-        entry.error(format!("server `{}` has nothing to run", entry.key)).with_hint(r#"add run = "FILE""#)
-    })?;
-    Ok(ServerConfig { launch, defect: strings.defect, ..config })
-}
-
-/// Expands one server's strings. A variable without a value disables that server and no other.
-struct Strings {
-    defect: Option<Defect>,
-}
-
-impl Strings {
-    fn expand(&mut self, field: Field<'_>) -> Result<String, Error> {
-        let expanded = vars::expand(field.scalar()?, &|name| vars::lookup(name, &field.document.folder));
-        Ok(expanded.unwrap_or_else(|Unset(name)| {
-            self.defect.get_or_insert_with(|| Defect {
-                message: field
-                    .error(format!("`{}` uses ${{{name}}}, which is not set", field.key))
-                    .to_string(),
-                hint: format!("set it in toolbay's environment, or give a default with ${{{name}:-VALUE}}"),
-            });
-            String::new()
-        }))
-    }
-
-    fn launch(&mut self, field: Field<'_>) -> Result<Launch, Error> {
-        if !field.is_list() {
-            field
-                .text()
-                .map_err(|_| field.expected("a file's name, or a list of a program and its arguments"))?;
-            return Ok(Launch::File(self.expand(field)?.into()));
-        }
-        let argv: Vec<OsString> = field
-            .items()
-            .into_iter()
-            .map(|item| self.expand(item).map(Into::into))
-            .collect::<Result<_, _>>()?;
-        if argv.is_empty() {
-            Err(field.expected("a list that starts with a program"))
-        } else {
-            Ok(Launch::Command(argv))
+            "operator" => is_operator = field.flag()?,
+            _ => return Err(field.unknown(PRINCIPAL_KEYS)),
         }
     }
+    let token = token.ok_or_else(|| table.error(format!("principal `{}` has no `token`", table.key)))?;
+    Ok(Principal { name: table.key.to_owned(), token, variables, is_operator })
 }

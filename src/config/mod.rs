@@ -1,15 +1,23 @@
 //! What to run, and within which limits: built in code, or read from a file.
 
+mod client;
+mod command;
+mod entry;
 mod file;
+mod launch;
 mod server;
 mod source;
 mod toml;
 mod tree;
 mod vars;
 
-use std::path::Path;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-pub(crate) use self::server::Launch;
+pub use self::command::CommandTool;
+pub(crate) use self::launch::{Launch, Program};
+pub use self::launch::{Protocol, Share};
 pub use self::server::ServerConfig;
 use crate::model::names::{SEPARATOR, is_server_name, to_server_name};
 use crate::model::{Error, ErrorKind};
@@ -20,6 +28,39 @@ use crate::model::{Error, ErrorKind};
 pub struct HostConfig {
     pub(crate) servers: Vec<ServerConfig>,
     pub(crate) warnings: Vec<String>,
+    pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) http: HttpConfig,
+}
+
+/// Who may use the HTTP front end, and how.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct HttpConfig {
+    pub(crate) principals: Vec<Principal>,
+    pub(crate) allowed_hosts: Vec<String>,
+    pub(crate) session_timeout: Option<Duration>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Principal {
+    pub(crate) name: String,
+    /// Or why there is none.
+    pub(crate) token: Result<String, String>,
+    /// The variables that the token was read from, which no tool may see.
+    pub(crate) variables: Vec<String>,
+    pub(crate) is_operator: bool,
+}
+
+impl Principal {
+    /// Whoever runs the command, or its stdio client.
+    pub(crate) const LOCAL: &str = "local";
+    /// Every HTTP client, when none needs a token.
+    pub(crate) const ANONYMOUS: &str = "anonymous";
+}
+
+impl fmt::Debug for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Principal").field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 impl HostConfig {
@@ -28,8 +69,8 @@ impl HostConfig {
         HostConfig::default()
     }
 
-    /// Reads a `toolbay.toml`, or takes a tool file as the only server, with no prefix. An error names the
-    /// file, the line and the likely fix.
+    /// Reads a `toolbay.toml` or an MCP client's JSON config, or takes a tool file as the only server, with
+    /// no prefix. An error names the file, the line and the likely fix.
     pub fn load(source: impl AsRef<Path>) -> Result<HostConfig, Error> {
         source::load(source.as_ref())
     }
@@ -38,6 +79,12 @@ impl HostConfig {
     pub fn server(mut self, server: ServerConfig) -> HostConfig {
         self.servers.push(server);
         self
+    }
+
+    /// A folder for what the host keeps between runs. With one, servers' catalogs are cached there, so that
+    /// a server need not start until it is called.
+    pub fn state_dir(self, folder: impl Into<PathBuf>) -> HostConfig {
+        HostConfig { state_dir: Some(folder.into()), ..self }
     }
 
     /// The servers so far.
@@ -50,7 +97,8 @@ impl HostConfig {
         &self.warnings
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    /// The servers, each with what it needs to know of the host around it.
+    pub(crate) fn into_servers(self) -> Result<Vec<ServerConfig>, Error> {
         for (position, server) in self.servers.iter().enumerate() {
             check_server_name(&server.name)?;
             if self.servers[..position].iter().any(|earlier| earlier.name == server.name) {
@@ -60,7 +108,14 @@ impl HostConfig {
                 ));
             }
         }
-        Ok(())
+        let secrets: Vec<String> =
+            self.http.principals.iter().flat_map(|principal| principal.variables.clone()).collect();
+        let placed = |server| ServerConfig {
+            state_dir: self.state_dir.clone(),
+            host_secrets: secrets.clone(),
+            ..server
+        };
+        Ok(self.servers.into_iter().map(placed).collect())
     }
 }
 

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::{CommandTool, Launch, Program, Protocol, Share};
 use crate::model::names::{Globs, SEPARATOR};
 use crate::model::{Error, ErrorKind};
 
 /// Longer durations are cut to this, so that adding one to the clock cannot overflow.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
-/// How to run one server. Each method is the `toolbay.toml` key of the same name.
+/// How to run one server. Most methods are the `toolbay.toml` key of the same name.
 ///
 /// Relative paths start at the server's working directory. Globs know `*` and `?`, and match tool names
 /// without their prefix.
@@ -21,6 +22,12 @@ pub struct ServerConfig {
     pub(crate) name: String,
     pub(crate) launch: Launch,
     pub(crate) env: Vec<(String, String)>,
+    pub(crate) headers: Vec<(String, String)>,
+    pub(crate) roots: Vec<PathBuf>,
+    pub(crate) share: Share,
+    pub(crate) max_sessions: u32,
+    pub(crate) workers: Option<u32>,
+    pub(crate) idle_timeout: Option<Duration>,
     pub(crate) cwd: Option<PathBuf>,
     pub(crate) prefix: String,
     pub(crate) timeout: Duration,
@@ -37,49 +44,80 @@ pub struct ServerConfig {
     pub(crate) intercept: Globs,
     /// Why it cannot start, for a mistake that should cost only this server.
     pub(crate) defect: Option<Defect>,
-}
-
-#[derive(Clone, PartialEq)]
-pub(crate) enum Launch {
-    /// Its extension picks the runtime.
-    File(PathBuf),
-    Command(Vec<OsString>),
+    pub(crate) origin: Origin,
+    pub(crate) state_dir: Option<PathBuf>,
+    /// Variables of the host that the server must not inherit.
+    pub(crate) host_secrets: Vec<String>,
 }
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Defect {
-    pub(crate) message: String,
-    pub(crate) hint: String,
+    message: String,
+    hint: Option<String>,
+}
+
+impl From<&Error> for Defect {
+    fn from(error: &Error) -> Defect {
+        Defect { message: error.message().to_owned(), hint: error.hint().map(str::to_owned) }
+    }
 }
 
 impl From<&Defect> for Error {
     fn from(defect: &Defect) -> Error {
-        Error::new(ErrorKind::Config, &defect.message).with_hint(&defect.hint)
+        defect.hint.iter().fold(Error::new(ErrorKind::Config, &defect.message), Error::with_hint)
+    }
+}
+
+/// Where in a file the server's program is named. Moving it to another line does not make another server.
+#[derive(Clone)]
+pub(crate) struct Origin(pub(crate) Option<String>);
+
+impl PartialEq for Origin {
+    fn eq(&self, _: &Origin) -> bool {
+        true
     }
 }
 
 impl ServerConfig {
-    /// Runs a tool file, with the runtime that its extension calls for.
+    /// Runs a tool file, with the runtime that its extension calls for and the protocol of the SDK that
+    /// it imports.
     pub fn file(name: impl Into<String>, file: impl Into<PathBuf>) -> ServerConfig {
-        ServerConfig { launch: Launch::File(file.into()), ..ServerConfig::named(name) }
+        ServerConfig { launch: Launch::Local(Program::File(file.into()), None), ..ServerConfig::named(name) }
     }
 
-    /// Runs a program that speaks the native protocol. No shell is involved.
+    /// Runs a program, which speaks the native protocol unless [`protocol`](Self::protocol) says otherwise.
+    /// No shell is involved.
     pub fn command(
         name: impl Into<String>,
         argv: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> ServerConfig {
         ServerConfig {
-            launch: Launch::Command(argv.into_iter().map(Into::into).collect()),
+            launch: Launch::Local(Program::Argv(argv.into_iter().map(Into::into).collect()), None),
             ..ServerConfig::named(name)
         }
+    }
+
+    /// Uses a remote MCP server over Streamable HTTP. It needs the `http` feature.
+    pub fn url(name: impl Into<String>, url: impl Into<String>) -> ServerConfig {
+        ServerConfig { launch: Launch::Remote(url.into()), ..ServerConfig::named(name) }
+    }
+
+    /// Offers a program as one tool of this name, with no prefix.
+    pub fn command_tool(name: impl Into<String>, tool: CommandTool) -> ServerConfig {
+        ServerConfig { launch: Launch::Command(Box::new(tool)), ..ServerConfig::named(name).prefix("") }
     }
 
     /// Settings with nothing to run, for [`Manager::over`](crate::Manager::over).
     pub fn named(name: impl Into<String>) -> ServerConfig {
         let name = name.into();
         ServerConfig {
-            launch: Launch::Command(Vec::new()),
+            launch: Launch::Local(Program::Argv(Vec::new()), None),
+            headers: Vec::new(),
+            roots: Vec::new(),
+            share: Share::All,
+            max_sessions: 16,
+            workers: None,
+            idle_timeout: None,
             env: Vec::new(),
             cwd: None,
             prefix: format!("{name}{SEPARATOR}"),
@@ -96,6 +134,9 @@ impl ServerConfig {
             retry: Globs::default(),
             intercept: Globs::default(),
             defect: None,
+            origin: Origin(None),
+            state_dir: None,
+            host_secrets: Vec::new(),
             name,
         }
     }
@@ -109,6 +150,48 @@ impl ServerConfig {
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> ServerConfig {
         self.env.push((name.into(), value.into()));
         self
+    }
+
+    /// What its file or command speaks. In a config file, the keys `mcp` and `protomcp` say this.
+    pub fn protocol(mut self, protocol: Protocol) -> ServerConfig {
+        if let Launch::Local(_, spoken) = &mut self.launch {
+            *spoken = Some(protocol);
+        }
+        self
+    }
+
+    /// Adds a header to every request to a remote server.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> ServerConfig {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// The folders that a handshake-era MCP server is told are its roots. Such a server keeps its roots for
+    /// all calls, so one that sessions share never gets a session's own.
+    pub fn roots(self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> ServerConfig {
+        ServerConfig { roots: folders.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Whether sessions share its processes. The default is that all do.
+    pub fn share(self, share: Share) -> ServerConfig {
+        ServerConfig { share, ..self }
+    }
+
+    /// With [`Share::Session`], how many sessions may have processes at once. The default is 16.
+    pub fn max_sessions(self, sessions: u32) -> ServerConfig {
+        ServerConfig { max_sessions: sessions.max(1), ..self }
+    }
+
+    /// The most processes to run. Another starts when all are busy. The default is 1, or 16 for a
+    /// [`CommandTool`].
+    pub fn workers(self, workers: u32) -> ServerConfig {
+        ServerConfig { workers: Some(workers.max(1)), ..self }
+    }
+
+    /// Stops a process that has had no call for this long. By default they keep running, since a server may
+    /// hold state.
+    pub fn idle_timeout(self, timeout: Duration) -> ServerConfig {
+        ServerConfig { idle_timeout: Some(timeout.min(FOREVER)), ..self }
     }
 
     /// Its working directory. The default is the host's.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::tree::Document;
-use super::{HostConfig, ServerConfig, file, toml};
+use super::{HostConfig, ServerConfig, client, file, toml};
 use crate::model::limits::{MIB, Size};
 use crate::model::names::{did_you_mean, to_server_name};
 use crate::model::{Error, ErrorKind};
@@ -19,20 +19,24 @@ pub(super) fn load(source: &Path) -> Result<HostConfig, Error> {
     let folder = path.parent().unwrap_or(&path).to_owned();
 
     let extension = path.extension().and_then(OsStr::to_str).map(str::to_ascii_lowercase);
-    let parse = match extension.as_deref() {
-        Some("toml") => toml::parse,
-        _ => {
-            let name = to_server_name(&path.file_stem().unwrap_or_default().to_string_lossy());
-            return Ok(HostConfig::new().server(ServerConfig::file(name, &path).prefix("").cwd(folder)));
-        }
-    };
+    if !matches!(extension.as_deref(), Some("toml" | "json" | "jsonc")) {
+        let name = to_server_name(&path.file_stem().unwrap_or_default().to_string_lossy());
+        return Ok(HostConfig::new().server(ServerConfig::file(name, &path).prefix("").cwd(folder)));
+    }
     let text = read_text(&path).map_err(|error| unreadable(&shown, &error))?;
-    let document = Document { path: shown, folder, text };
-    file::read(&document, &parse(&document)?)
+    let mut document = Document { path: shown, folder, text };
+    if extension.as_deref() == Some("toml") {
+        return file::read(&document, &toml::parse(&document)?);
+    }
+    // An editor's own folder lies inside the workspace that its paths are relative to.
+    if [".vscode", ".cursor"].iter().any(|editor| document.folder.ends_with(editor)) {
+        document.folder.pop();
+    }
+    client::read(&document)
 }
 
 /// Editors on Windows add a byte order mark, and some save as UTF-16.
-fn read_text(path: &Path) -> io::Result<String> {
+pub(super) fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     io::Read::read_to_end(&mut io::Read::take(fs::File::open(path)?, MAX_CONFIG as u64 + 1), &mut bytes)?;
     if bytes.len() > MAX_CONFIG {

@@ -68,6 +68,10 @@ impl<'a> Field<'a> {
         self.document.error(self.node.offset, message)
     }
 
+    pub(super) fn place(&self) -> String {
+        self.document.place(self.node.offset)
+    }
+
     pub(super) fn expected(&self, what: &str) -> Error {
         self.error(format!("`{}` must be {what}", self.key))
     }
@@ -120,6 +124,14 @@ impl<'a> Field<'a> {
 
     pub(super) fn count(&self) -> Result<u32, Error> {
         self.scalar().ok().and_then(|text| text.parse().ok()).ok_or_else(|| self.expected("a whole number"))
+    }
+
+    pub(super) fn positive_count(&self) -> Result<u32, Error> {
+        self.count().ok().filter(|&count| count > 0).ok_or_else(|| self.expected("a whole number above zero"))
+    }
+
+    pub(super) fn flag(&self) -> Result<bool, Error> {
+        self.scalar().ok().and_then(|text| text.parse().ok()).ok_or_else(|| self.expected("true or false"))
     }
 
     pub(super) fn duration(&self) -> Result<Duration, Error> {

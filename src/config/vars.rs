@@ -38,6 +38,12 @@ pub(super) fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Res
     Ok(expanded + rest)
 }
 
+/// The variables that `text` mentions.
+pub(super) fn names_in(text: &str) -> Vec<String> {
+    let name = |rest: &str| rest.trim_start_matches("env:").split([':', '}']).next().map(str::to_owned);
+    text.split("${").skip(1).filter_map(name).collect()
+}
+
 /// `None` if there is none, or if defaults nest absurdly deep.
 fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
@@ -56,7 +62,10 @@ fn closing_brace(text: &str) -> Option<usize> {
 /// The environment, and the names that editors define for their own config files.
 pub(super) fn lookup(name: &str, folder: &Path) -> Option<String> {
     match name {
-        "workspaceFolder" => folder.to_str().map(str::to_owned),
+        "workspaceFolder" | "workspaceRoot" => folder.to_str().map(str::to_owned),
+        "workspaceFolderBasename" => folder.file_name()?.to_str().map(str::to_owned),
+        "userHome" => std::env::var("HOME").ok(),
+        "pathSeparator" | "/" => Some("/".to_owned()),
         _ => std::env::var(name.strip_prefix("env:").unwrap_or(name)).ok(),
     }
 }

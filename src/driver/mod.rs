@@ -1,32 +1,42 @@
 //! Drivers speak one server protocol each. They only translate: timeouts, pauses, credit checks and
 //! restarts are the manager's, and so the same for all.
 
+mod command;
+mod mcp;
 mod native;
+mod protomcp;
 
-use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 
 pub(crate) use self::native::NativeDriver;
-use crate::config::ServerConfig;
+use crate::config::{Launch, Program, Protocol, ServerConfig};
 use crate::model::{
     Answer, Catalog, Error, InputRequest, LogRecord, Progress, Reply, Request, StreamEnd, StreamHeader,
     Visibility,
 };
-use crate::process::{OutputSink, Process, runtime};
+use crate::process::{OutputSink, Process, runtime, sources};
 
 /// Numbers a call on one connection, from 1.
 pub(crate) type CallId = u64;
 
 pub(crate) enum ToServer {
     Request(CallId, Arc<Request>),
+    /// The driver must still end the call, once the server can take another.
     Cancel(CallId, &'static str),
     Answers(CallId, Vec<Answer>),
     /// The server may send this many more chunk bytes.
     Credit(CallId, usize),
+    /// A driver whose server cannot answer while it works may answer in its place.
     Ping,
+    /// All the resources whose changes someone wants to hear of. Most servers report changes unasked.
+    Watch(Vec<String>),
+    /// The one session that the server belongs to has other roots now.
+    RootsChanged,
 }
 
 pub(crate) enum FromServer {
@@ -79,6 +89,8 @@ pub(crate) enum Disconnect {
     Closed,
     /// What the server did, as the rest of a sentence about it.
     Violation(String),
+    /// The handshake failed for this reason.
+    Refused(Error),
 }
 
 pub(crate) trait Driver: Send {
@@ -87,6 +99,11 @@ pub(crate) trait Driver: Send {
 
     /// Writes what is queued, and yields the server's next message.
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<FromServer, Disconnect>>;
+
+    /// Closes the connection in good order. Dropping the driver must clean up too, but need not wait.
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// A server that has been started or handed to us, before its handshake.
@@ -95,18 +112,39 @@ pub(crate) struct Connection {
     pub(crate) process: Option<Process>,
 }
 
+/// What a driver needs to start a server.
+#[derive(Clone)]
+pub(crate) struct Start {
+    pub(crate) config: Arc<ServerConfig>,
+    /// The server's log.
+    pub(crate) output: OutputSink,
+    /// Whether the process serves one session only.
+    pub(crate) is_private: bool,
+    /// The last start failed, perhaps because of the way that we opened the conversation.
+    pub(crate) is_wary: bool,
+}
+
 impl Connection {
-    pub(crate) async fn launch(config: &ServerConfig, output: OutputSink) -> Result<Connection, Error> {
+    pub(crate) async fn launch(start: Start) -> Result<Connection, Error> {
+        let config = start.config.clone();
         if let Some(defect) = &config.defect {
             return Err(defect.into());
         }
-        let plan = runtime::plan(config)?;
-        let pair = UnixStream::pair().and_then(|(ours, theirs)| {
-            ours.set_nonblocking(true)?;
-            Ok((tokio::net::UnixStream::from_std(ours)?, theirs))
-        });
-        let (ours, theirs) = pair.map_err(|error| Error::io("create a socket", error))?;
-        let process = Process::spawn(&plan, theirs.into(), output).await?;
-        Ok(Connection { driver: Box::new(NativeDriver::new(ours)), process: Some(process) })
+        match &config.launch {
+            Launch::Local(program, protocol) => {
+                let plan = runtime::plan(&config, program)?;
+                let imported = || match program {
+                    Program::File(file) => sources::protocol_of(&Path::new(&plan.cwd).join(file)),
+                    Program::Argv(_) => Protocol::Native,
+                };
+                match protocol.unwrap_or_else(imported) {
+                    Protocol::Native => native::launch(plan, start).await,
+                    Protocol::Mcp => mcp::launch(plan, start).await,
+                    Protocol::Protomcp => protomcp::launch(plan, start).await,
+                }
+            }
+            Launch::Remote(url) => mcp::connect(url, start),
+            Launch::Command(tool) => command::prepare(tool, start),
+        }
     }
 }

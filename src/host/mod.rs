@@ -39,9 +39,9 @@ impl Host {
     /// Prepares the servers, each of which starts when it is first needed. Must be called inside a tokio
     /// runtime.
     pub fn new(config: HostConfig) -> Result<Host, Error> {
-        config.validate()?;
         let directory = Arc::new(Directory::new());
-        let managers = config.servers.into_iter().map(|server| directory.manager_for(server)).collect();
+        let managers =
+            config.into_servers()?.into_iter().map(|server| directory.manager_for(server)).collect();
         let host =
             Host(Arc::new(Owner { directory, managers: Mutex::default(), is_shut_down: false.into() }));
         host.install(managers);
@@ -79,13 +79,13 @@ impl Host {
     ///
     /// Dropping the future leaves the change partly made.
     pub async fn reconfigure(&self, config: HostConfig) -> Result<(), Error> {
-        config.validate()?;
+        let servers = config.into_servers()?;
         let is_shut_down = self.0.is_shut_down.lock().await;
         if *is_shut_down {
             return Err(Error::new(ErrorKind::Unavailable, "the host has shut down"));
         }
         let mut changes = Vec::new();
-        let managers = config.servers.into_iter().map(|wanted| {
+        let managers = servers.into_iter().map(|wanted| {
             let existing = self.server(&wanted.name);
             let is_current = existing.as_ref().is_some_and(|manager| *manager.server().config() == wanted);
             let manager = existing.unwrap_or_else(|| self.0.directory.manager_for(wanted.clone()));

@@ -223,7 +223,7 @@ impl Server {
 
 /// Unique among all calls of all hosts, at the cost of a counter.
 pub(super) fn idempotency_key() -> String {
-    static HOST: LazyLock<String> = LazyLock::new(crate::random::hex::<12>);
+    static HOST: LazyLock<String> = LazyLock::new(crate::crypto::hex::<12>);
     static CALLS: AtomicU64 = AtomicU64::new(1);
     format!("{}-{}", *HOST, CALLS.fetch_add(1, Ordering::Relaxed))
 }

@@ -12,7 +12,7 @@ use super::events::ServerEvent;
 use super::link::Link;
 use super::server::Server;
 use crate::config::ServerConfig;
-use crate::driver::{Connection, Disconnect, Driver, FromServer, ToServer};
+use crate::driver::{Connection, Disconnect, Driver, FromServer, Start, ToServer};
 use crate::model::names::clip;
 use crate::model::{Catalog, Error, ErrorKind};
 use crate::process::{Exit, Process};
@@ -63,10 +63,18 @@ impl Worker {
         let output = Arc::new(move |line: &str| log.emit(ServerEvent::Output(line.to_owned())));
         let Connection { mut driver, mut process } = match given {
             Some(connection) => connection,
-            None => timeout(config.start_timeout.max(5 * SETTLE), Connection::launch(&config, output))
-                .await
-                .unwrap_or_else(|_| Err(Error::new(ErrorKind::Io, "its launcher did not answer")))
-                .map_err(failed)?,
+            None => timeout(
+                config.start_timeout.max(5 * SETTLE),
+                Connection::launch(Start {
+                    config: config.clone(),
+                    output,
+                    is_private: false,
+                    is_wary: false,
+                }),
+            )
+            .await
+            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Io, "its launcher did not answer")))
+            .map_err(failed)?,
         };
 
         let handshake = async {
@@ -110,7 +118,7 @@ impl Worker {
         let uptime = started.elapsed();
         let crash = match outcome {
             Ok(()) => {
-                drop(traffic);
+                traffic.driver.close().await;
                 if let Some(process) = process {
                     process.stop().await;
                 }
@@ -241,6 +249,7 @@ async fn post_mortem(subject: &str, failure: Failure, mut process: Option<Proces
         _ => None,
     };
     let cause = match (failure, exit) {
+        (Failure::Disconnected(Disconnect::Refused(error)), _) => return (error, None),
         (_, Some(exit)) => exit.to_string(),
         (Failure::Disconnected(Disconnect::Closed), None) => "closed its connection".to_owned(),
         (Failure::Disconnected(Disconnect::Violation(what)) | Failure::Silent(what), None) => what,

@@ -320,7 +320,7 @@ impl State {
 fn with_elicitation_id(request: &InputRequest) -> Json {
     match request.params.pick(["url", "elicitationId"]) {
         [Some(_), None] if request.kind == InputKind::Elicitation => {
-            request.params.with("elicitationId", &Json::string(&crate::random::hex::<16>()))
+            request.params.with("elicitationId", &Json::string(&crate::crypto::hex::<16>()))
         }
         _ => request.params.clone(),
     }

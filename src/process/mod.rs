@@ -9,7 +9,8 @@ mod launcher;
 mod output;
 mod plan;
 pub(crate) mod runtime;
-mod sdk;
+pub(crate) mod sdk;
+pub(crate) mod sources;
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -24,7 +25,8 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-pub(crate) use self::output::{Output, OutputSink};
+use self::output::Output;
+pub(crate) use self::output::{OutputSink, throttled};
 use self::plan::Report;
 pub(crate) use self::plan::{Exit, Plan};
 use crate::model::{Error, ErrorKind};
@@ -47,10 +49,15 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// Starts `plan` with the given standard input. Its stdout and stderr go to `sink`.
-    pub(crate) async fn spawn(plan: &Plan, stdin: OwnedFd, sink: OutputSink) -> Result<Process, Error> {
+    /// Starts `plan`. Its stderr goes to `sink`, and so does its stdout unless one is given.
+    pub(crate) async fn spawn(
+        plan: &Plan,
+        stdin: OwnedFd,
+        stdout: Option<OwnedFd>,
+        sink: OutputSink,
+    ) -> Result<Process, Error> {
         let failed = |error| Error::io("start the launcher", error);
-        let (output, [stdout, stderr]) = Output::capture(sink).map_err(failed)?;
+        let (output, [stdout, stderr]) = Output::capture(stdout, sink).map_err(failed)?;
         let (launcher, control) = Launcher::spawn(plan, [stdin, stdout, stderr])?;
         let control = BufReader::new(control).lines();
         let mut process = Process { control, launcher, pid: 0, exit: None, output };

@@ -24,16 +24,16 @@ const TAIL_LINES: usize = 20;
 /// Takes each line that a tool prints.
 pub(crate) type OutputSink = Arc<dyn Fn(&str) + Send + Sync>;
 
-pub(crate) struct Output {
+pub(super) struct Output {
     drains: JoinSet<()>,
     stderr_tail: Arc<Mutex<VecDeque<u8>>>,
 }
 
 impl Output {
     /// Also returns the ends that the tool writes its stdout and stderr to.
-    pub(super) fn capture(sink: OutputSink) -> io::Result<(Output, [OwnedFd; 2])> {
+    pub(super) fn capture(stdout: Option<OwnedFd>, sink: OutputSink) -> io::Result<(Output, [OwnedFd; 2])> {
         let mut output = Output { drains: JoinSet::new(), stderr_tail: Arc::default() };
-        let stdout = output.add_pipe(sink.clone(), None)?;
+        let stdout = stdout.map_or_else(|| output.add_pipe(sink.clone(), None), Ok)?;
         let stderr = output.add_pipe(sink, Some(output.stderr_tail.clone()))?;
         Ok((output, [stdout, stderr]))
     }
@@ -76,6 +76,16 @@ async fn drain(mut pipe: pipe::Receiver, mut lines: Lines, tail: Option<Arc<Mute
         lines.push(&buffer, Instant::now());
         // A flood must not keep calls waiting for the thread.
         tokio::task::yield_now().await;
+    }
+}
+
+/// Logs stray output that a driver comes across, within the same limits as a pipe's.
+pub(crate) fn throttled(sink: OutputSink) -> impl FnMut(&[u8]) + Send {
+    let mut lines = Lines::new(sink);
+    move |line| {
+        let now = Instant::now();
+        lines.push(line, now);
+        lines.push(b"\n", now);
     }
 }
 

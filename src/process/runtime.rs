@@ -5,14 +5,22 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::{Plan, sdk};
-use crate::config::{Launch, ServerConfig};
+use super::Plan;
+use crate::config::{Program, ServerConfig};
 use crate::model::{Error, ErrorKind};
 
-pub(crate) fn plan(config: &ServerConfig) -> Result<Plan, Error> {
+pub(crate) fn plan(config: &ServerConfig, program: &Program) -> Result<Plan, Error> {
+    resolve(config, program).map_err(|error| match &config.origin.0 {
+        Some(origin) => error.within(ErrorKind::Config, origin),
+        None => error,
+    })
+}
+
+fn resolve(config: &ServerConfig, program: &Program) -> Result<Plan, Error> {
     let cwd = config.working_dir().map_err(|error| Error::io("find the working directory", error))?;
-    let mut env: Vec<(OsString, OsString)> = env::vars_os().collect();
-    env.extend(config.env.iter().map(|(name, value)| (name.into(), value.into())));
+    let inherited =
+        env::vars_os().filter(|(name, _)| !config.host_secrets.iter().any(|secret| name == secret.as_str()));
+    let env = inherited.chain(config.env.iter().map(|(name, value)| (name.into(), value.into()))).collect();
     let mut plan = Plan {
         label: config.name.clone(),
         program: OsString::new(),
@@ -21,27 +29,24 @@ pub(crate) fn plan(config: &ServerConfig) -> Result<Plan, Error> {
         cwd: cwd.clone().into(),
     };
 
-    let argv = match &config.launch {
-        Launch::File(file) => argv_for_file(&cwd.join(file), &plan)?,
-        Launch::Command(argv) => argv.clone(),
+    let argv = match program {
+        Program::File(file) => argv_for_file(&cwd.join(file), &plan)?,
+        Program::Argv(argv) => argv.clone(),
     };
     let Some((program, args)) = argv.split_first() else {
         return Err(Error::new(ErrorKind::Config, "its command is empty"));
     };
     plan.program = locate(program, &plan)?.into();
     plan.args = args.to_vec();
-
-    // Any command may turn out to start Python.
-    let mut python_path = OsString::from(sdk::python()?);
-    if let Some(inherited) = plan.var("PYTHONPATH").filter(|path| !path.is_empty()) {
-        python_path.extend([OsStr::new(":"), inherited]);
-    }
-    plan.env.extend([("PYTHONPATH".into(), python_path), ("TOOLBAY_FD".into(), "0".into())]);
     Ok(plan)
 }
 
 impl Plan {
-    fn var(&self, name: &str) -> Option<&OsStr> {
+    pub(crate) fn set_var(&mut self, name: &str, value: impl Into<OsString>) {
+        self.env.push((name.into(), value.into()));
+    }
+
+    pub(crate) fn var(&self, name: &str) -> Option<&OsStr> {
         self.env.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
     }
 
@@ -76,6 +81,23 @@ fn argv_for_file(file: &Path, plan: &Plan) -> Result<Vec<OsString>, Error> {
     let mut argv = match file.extension().and_then(OsStr::to_str) {
         Some("py") => python_for(file, plan),
         Some("js" | "mjs" | "cjs") => vec!["node".into()],
+        Some("ts" | "mts") => match nearest(file, "node_modules/.bin/tsx") {
+            Some(tsx) => vec![tsx.into()],
+            None => ["npx", "-y", "tsx"].map(OsString::from).to_vec(),
+        },
+        Some("go") => vec!["go".into(), "run".into()],
+        Some("rs") => {
+            let missing =
+                || Error::new(ErrorKind::Config, format!("there is no Cargo.toml above {}", file.display()));
+            let manifest = nearest(file, "Cargo.toml").ok_or_else(missing)?;
+            return Ok(vec![
+                "cargo".into(),
+                "run".into(),
+                "--quiet".into(),
+                "--manifest-path".into(),
+                manifest.into(),
+            ]);
+        }
         _ => Vec::new(),
     };
     argv.push(file.into());
@@ -106,6 +128,10 @@ fn python_for(file: &Path, plan: &Plan) -> Vec<OsString> {
         }
     }
     vec!["python3".into()]
+}
+
+fn nearest(file: &Path, name: &str) -> Option<PathBuf> {
+    file.ancestors().skip(1).map(|folder| folder.join(name)).find(|path| path.is_file() && is_trusted(path))
 }
 
 /// Anyone can plant a project in a shared folder above the tool, such as /tmp.

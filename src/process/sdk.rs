@@ -1,10 +1,12 @@
 //! The copy of the Python SDK that the binary carries, for tools whose environment lacks it.
 
+use std::ffi::{OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use super::Plan;
 use crate::model::Error;
 
 /// Each file of the package, by name.
@@ -19,8 +21,18 @@ del sys.modules["toolbay"]
 import toolbay
 "#;
 
+/// Lets `plan` import the SDK. Any command may turn out to start Python.
+pub(crate) fn offer(plan: &mut Plan) -> Result<(), Error> {
+    let mut python_path = OsString::from(python()?);
+    if let Some(inherited) = plan.var("PYTHONPATH").filter(|path| !path.is_empty()) {
+        python_path.extend([OsStr::new(":"), inherited]);
+    }
+    plan.set_var("PYTHONPATH", python_path);
+    Ok(())
+}
+
 /// Unpacks the SDK if need be, and returns the folder to put on PYTHONPATH.
-pub(super) fn python() -> Result<PathBuf, Error> {
+fn python() -> Result<PathBuf, Error> {
     let mut contents = DefaultHasher::new();
     (PYTHON_SDK, STAND_IN).hash(&mut contents);
     let name = format!("python-{:016x}", contents.finish());

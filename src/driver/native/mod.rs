@@ -18,12 +18,25 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use self::framed::Framed;
 use self::wire::host_frame::Body as Out;
 use self::wire::tool_frame::Body as In;
-use super::{CallId, CallMessage, Disconnect, Driver, FromServer, ToServer};
+use super::{CallId, CallMessage, Connection, Disconnect, Driver, FromServer, Start, ToServer};
 use crate::model::limits::{INLINE, MAX_MESSAGE, MAX_OPEN_INPUTS, STREAM_WINDOW, Size};
 use crate::model::names::clip;
 use crate::model::{Error, ErrorKind, Request};
+use crate::process::{Plan, Process, sdk};
 
 const VERSION: u32 = 1;
+
+pub(super) async fn launch(mut plan: Plan, start: Start) -> Result<Connection, Error> {
+    plan.set_var("TOOLBAY_FD", "0");
+    sdk::offer(&mut plan)?;
+    let pair = std::os::unix::net::UnixStream::pair().and_then(|(ours, theirs)| {
+        ours.set_nonblocking(true)?;
+        Ok((tokio::net::UnixStream::from_std(ours)?, theirs))
+    });
+    let (ours, theirs) = pair.map_err(|error| Error::io("create a socket", error))?;
+    let process = Process::spawn(&plan, theirs.into(), None, start.output).await?;
+    Ok(Connection { driver: Box::new(NativeDriver::new(ours)), process: Some(process) })
+}
 
 pub(crate) struct NativeDriver<S> {
     socket: Framed<S>,
@@ -156,6 +169,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Driver for NativeDriver<S> {
                 _ = self.write(call, Out::Answers(convert::answers(&answers)))
             }
             ToServer::Credit(call, bytes) => _ = self.write(call, Out::Credit(bytes as u64)),
+            ToServer::Watch(_) | ToServer::RootsChanged => {}
             ToServer::Ping => {
                 self.pings += 1;
                 self.write(0, Out::Ping(self.pings));

@@ -165,7 +165,11 @@ impl SyntaxCheck {
         let message = if self.depth == MAX_JSON_DEPTH && matches!(byte, b'{' | b'[') {
             format!("the JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
         } else {
-            let shown = if byte.is_ascii_graphic() { char::from(byte).to_string() } else { byte.escape_ascii().to_string() };
+            let shown = if byte.is_ascii_graphic() {
+                char::from(byte).to_string()
+            } else {
+                byte.escape_ascii().to_string()
+            };
             format!("invalid JSON: unexpected `{shown}` at byte {}", self.offset + at as u64 + 1)
         };
         Error::new(ErrorKind::InvalidInput, message)

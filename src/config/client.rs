@@ -1,0 +1,122 @@
+//! The JSON config of an MCP client: `mcpServers`, or VS Code's `servers`, comments and all.
+
+use std::path::Path;
+
+use jsonc_parser::ast;
+use jsonc_parser::common::Ranged;
+
+use super::entry::{self, Dialect};
+use super::server::Defect;
+use super::tree::{Document, Field, Node, Value};
+use super::{HostConfig, Launch, Program, ServerConfig};
+use crate::model::names::{did_you_mean, is_server_name, to_server_name};
+use crate::model::{Error, ErrorKind};
+
+const MAX_DEPTH: usize = 64;
+
+pub(super) fn read(document: &Document) -> Result<HostConfig, Error> {
+    let root = parse(document)?;
+    let top = (Field { document, key: "the file", node: &root }).table()?;
+    // VS Code's settings.json keeps them one level down.
+    let nested =
+        top.iter().filter(|field| field.key == "mcp").flat_map(|field| field.table().unwrap_or_default());
+    let lists: Vec<Field<'_>> = top
+        .iter()
+        .copied()
+        .chain(nested)
+        .filter(|field| matches!(field.key, "mcpServers" | "servers" | "mcp.servers"))
+        .collect();
+    if lists.is_empty() {
+        let slip = top.iter().find(|field| !did_you_mean(field.key, ["mcpServers", "servers"]).is_empty());
+        let error = Error::new(
+            ErrorKind::Config,
+            format!("{} has no `mcpServers` or `servers`", document.path.display()),
+        );
+        return Err(slip.map_or(error, |field| field.unknown(&["mcpServers", "servers"])));
+    }
+
+    let mut config = HostConfig::new();
+    for list in lists {
+        for table in list.table()? {
+            let name =
+                if is_server_name(table.key) { table.key.to_owned() } else { to_server_name(table.key) };
+            if config.servers.iter().any(|server| server.name == name) {
+                return Err(table
+                    .error(format!("two servers would be named `{name}`"))
+                    .with_hint("rename one"));
+            }
+            // One entry's mistake must not cost the user their other servers.
+            let server = read_entry(&name, table, &mut config.warnings).unwrap_or_else(|error| {
+                Some(ServerConfig { defect: Some(Defect::from(&error)), ..ServerConfig::named(&name) })
+            });
+            config.servers.extend(server);
+        }
+    }
+    if config.servers.is_empty() {
+        config.warnings.push(format!("{} has no enabled servers", document.path.display()));
+    }
+    Ok(config)
+}
+
+fn read_entry(
+    name: &str,
+    table: Field<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<Option<ServerConfig>, Error> {
+    for field in table.table()? {
+        if matches!(field.key, "disabled" | "enabled") && field.flag()? == (field.key == "disabled") {
+            return Ok(None);
+        }
+    }
+    let server = entry::read(name, table, Dialect::Client, warnings)?;
+    if let Launch::Local(Program::Argv(argv), _) = &server.launch
+        && argv.windows(2).any(|pair| Path::new(&pair[0]).ends_with("toolbay") && pair[1] == "serve")
+    {
+        warnings.push(format!("{}: skipped `{}`, which launches toolbay itself", table.place(), table.key));
+        return Ok(None);
+    }
+    Ok(Some(server))
+}
+
+fn parse(document: &Document) -> Result<Node, Error> {
+    let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..<_>::default() };
+    let parsed = jsonc_parser::parse_to_ast(&document.text, &<_>::default(), &options)
+        .map_err(|error| document.syntax_error(error.range().start, &error.kind().to_string()))?;
+    let root = parsed.value.map(|value| node(document, &value, 0)).transpose()?.flatten();
+    root.ok_or_else(|| Error::new(ErrorKind::Config, format!("{} is empty", document.path.display())))
+}
+
+/// `None` for `null`, which editors write for a setting that is not set.
+fn node(document: &Document, value: &ast::Value<'_>, depth: usize) -> Result<Option<Node>, Error> {
+    let offset = value.start();
+    if depth > MAX_DEPTH {
+        return Err(document.error(offset, format!("nested deeper than {MAX_DEPTH} levels")));
+    }
+    let value = match value {
+        ast::Value::NullKeyword(_) => return Ok(None),
+        ast::Value::BooleanLit(flag) => Value::Bool(flag.value),
+        ast::Value::NumberLit(number) => Value::Number(number.value.to_owned()),
+        ast::Value::StringLit(text) => Value::Text(text.value.to_string()),
+        ast::Value::Array(list) => {
+            let items = list.elements.iter().filter_map(|item| node(document, item, depth + 1).transpose());
+            Value::List(items.collect::<Result<_, _>>()?)
+        }
+        ast::Value::Object(object) => {
+            let mut entries = Vec::new();
+            let mut seen = std::collections::HashSet::new();
+            for property in &object.properties {
+                let key = property.name.as_str();
+                // "//" is how comments are written for parsers that allow none.
+                if key.starts_with("//") {
+                    continue;
+                } else if !seen.insert(key) {
+                    return Err(document.error(property.start(), format!("the key `{key}` appears twice")));
+                }
+                entries
+                    .extend(node(document, &property.value, depth + 1)?.map(|node| (key.to_owned(), node)));
+            }
+            Value::Table(entries)
+        }
+    };
+    Ok(Some(Node { offset, value }))
+}

@@ -1,0 +1,265 @@
+//! One server's table, in a toolbay.toml or in an MCP client's config.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::command::{self, COMMAND_KEYS};
+use super::server::{Defect, Origin};
+use super::tree::Field;
+use super::vars::{self, Unset};
+use super::{Launch, Program, Protocol, ServerConfig, Share};
+use crate::model::Error;
+use crate::model::names::is_plain;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dialect {
+    Server,
+    Command,
+    /// Other programs read the file too, so a key that we do not know may be theirs.
+    Client,
+}
+
+const LAUNCH_KEYS: &[&str] = &["run", "mcp", "protomcp", "url"];
+const CLIENT_KEYS: &[&str] =
+    &["command", "args", "serverUrl", "httpUrl", "type", "transport", "envFile", "disabled", "enabled"];
+const COMMON_KEYS: &[&str] =
+    &["env", "cwd", "prefix", "timeout", "stop_timeout", "max_result", "retry", "workers"];
+const SERVER_KEYS: &[&str] = &[
+    "headers",
+    "roots",
+    "share",
+    "max_sessions",
+    "start_timeout",
+    "idle_timeout",
+    "input_timeout",
+    "ping_timeout",
+    "restart_limit",
+    "restart_cooldown",
+    "include",
+    "exclude",
+    "intercept",
+];
+
+impl Dialect {
+    fn keys(self) -> Vec<&'static str> {
+        match self {
+            Dialect::Server => [LAUNCH_KEYS, COMMON_KEYS, SERVER_KEYS].concat(),
+            Dialect::Command => [COMMAND_KEYS, COMMON_KEYS].concat(),
+            Dialect::Client => [CLIENT_KEYS, LAUNCH_KEYS, COMMON_KEYS, SERVER_KEYS].concat(),
+        }
+    }
+}
+
+pub(super) fn read(
+    name: &str,
+    table: Field<'_>,
+    dialect: Dialect,
+    warnings: &mut Vec<String>,
+) -> Result<ServerConfig, Error> {
+    let known = dialect.keys();
+    let (fields, unknown): (Vec<_>, Vec<_>) =
+        table.table()?.into_iter().partition(|field| known.contains(&field.key));
+    for field in unknown {
+        match (field.unknown(&known), dialect) {
+            (error, Dialect::Client) => {
+                let suggestion = crate::model::names::did_you_mean(field.key, known.iter().copied());
+                warnings.push(format!("{} is ignored{suggestion}", error.message()));
+            }
+            (error, _) => return Err(error),
+        }
+    }
+
+    let mut reader = Reader { fields: &fields, dialect, defect: None };
+    let mut config = match dialect {
+        Dialect::Command => {
+            let own: Vec<_> =
+                fields.iter().copied().filter(|field| COMMAND_KEYS.contains(&field.key)).collect();
+            let tool = command::read(table, &own, &mut |field| reader.expand(field))?;
+            ServerConfig { origin: Origin(Some(table.place())), ..ServerConfig::command_tool(name, tool) }
+        }
+        _ => reader.launch(name, table)?,
+    };
+    config = config.cwd(&table.document.folder);
+    // First, so that `env` wins over it.
+    if let Some(field) = reader.find(&["envFile"]) {
+        config.env = reader.env_file(field)?;
+    }
+    for &field in &fields {
+        config = reader.setting(config, field)?;
+    }
+    Ok(ServerConfig { defect: reader.defect, ..config })
+}
+
+struct Reader<'a> {
+    fields: &'a [Field<'a>],
+    dialect: Dialect,
+    /// A variable without a value disables this server and no other.
+    defect: Option<Defect>,
+}
+
+impl<'a> Reader<'a> {
+    fn find(&self, keys: &[&str]) -> Option<Field<'a>> {
+        self.fields.iter().copied().find(|field| keys.contains(&field.key))
+    }
+
+    fn launch(&mut self, name: &str, table: Field<'_>) -> Result<ServerConfig, Error> {
+        let is_launch = |field: &&Field<'_>| {
+            LAUNCH_KEYS.contains(&field.key) || matches!(field.key, "command" | "serverUrl" | "httpUrl")
+        };
+        let field = match self.fields.iter().filter(is_launch).collect::<Vec<_>>()[..] {
+            [only] => *only,
+            [first, second, ..] => {
+                return Err(second.error(format!("give `{}` or `{}`, not both", first.key, second.key)));
+            }
+            [] => {
+                let keys = if self.dialect == Dialect::Client {
+                    "`command` or `url`"
+                } else {
+                    "`run`, `mcp`, `protomcp` or `url`"
+                };
+                return Err(table
+                    .error(format!("server `{}` has nothing to run", table.key))
+                    .with_hint(format!("add {keys}")));
+            }
+        };
+        let launch = match field.key {
+            "run" => Launch::Local(self.program(field)?, None),
+            "mcp" => Launch::Local(self.program(field)?, Some(Protocol::Mcp)),
+            "protomcp" => Launch::Local(self.program(field)?, Some(Protocol::Protomcp)),
+            "command" => Launch::Local(Program::Argv(self.client_command(field)?), Some(Protocol::Mcp)),
+            _ => match self.expand(field)? {
+                url if self.defect.is_some() || url.starts_with("http://") || url.starts_with("https://") => {
+                    Launch::Remote(url)
+                }
+                _ => return Err(field.expected("a URL that starts with http:// or https://")),
+            },
+        };
+        if let Some(headers) = self
+            .find(&["headers"])
+            .filter(|_| self.dialect == Dialect::Server && !matches!(launch, Launch::Remote(_)))
+        {
+            return Err(headers.error("`headers` needs `url`"));
+        }
+        let origin = Origin(Some(format!("{}: `{}`", field.place(), field.key)));
+        Ok(ServerConfig { launch, origin, ..ServerConfig::named(name) })
+    }
+
+    fn setting(&mut self, config: ServerConfig, field: Field<'_>) -> Result<ServerConfig, Error> {
+        Ok(match field.key {
+            "env" => field.table()?.into_iter().try_fold(config, |config, variable| {
+                if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
+                    return Err(variable.error(format!("{:?} cannot be a variable's name", variable.key)));
+                }
+                Ok(config.env(variable.key, self.expand(variable)?))
+            })?,
+            "headers" => field.table()?.into_iter().try_fold(config, |config, header| {
+                self.expand(header).map(|value| config.header(header.key, value))
+            })?,
+            "cwd" => config.cwd(field.document.folder.join(self.expand(field)?)),
+            "roots" => config.roots(self.expand_all(field)?),
+            "prefix" => match field.text()? {
+                prefix if prefix.is_empty() || is_plain(prefix) => config.prefix(prefix),
+                _ => return Err(field.expected("made of letters, digits, `_`, `-` and `.`")),
+            },
+            "share" => match field.text()? {
+                "all" => config.share(Share::All),
+                "session" => config.share(Share::Session),
+                _ => return Err(field.expected(r#""all" or "session""#)),
+            },
+            "type" | "transport" if field.text().is_ok_and(|kind| kind.eq_ignore_ascii_case("sse")) => {
+                return Err(field.error("the HTTP+SSE transport is not supported").with_hint(
+                    r#"use the server's Streamable HTTP endpoint, usually at /mcp, with "type": "http""#,
+                ));
+            }
+            // Clients disagree on whether a bare number is in seconds or milliseconds.
+            "timeout" if self.dialect == Dialect::Client && field.count().is_ok() => config,
+            "timeout" => config.timeout(field.duration()?),
+            "start_timeout" => config.start_timeout(field.duration()?),
+            "idle_timeout" => config.idle_timeout(field.duration()?),
+            "input_timeout" => config.input_timeout(field.duration()?),
+            "ping_timeout" => config.ping_timeout(field.duration()?),
+            "stop_timeout" => config.stop_timeout(field.duration()?),
+            "restart_limit" => config.restart_limit(field.count()?),
+            "restart_cooldown" => config.restart_cooldown(field.duration()?),
+            "workers" => config.workers(field.positive_count()?),
+            "max_sessions" => config.max_sessions(field.positive_count()?),
+            "max_result" => config.max_result(field.size()?),
+            "include" => config.include(field.texts()?),
+            "exclude" => config.exclude(field.texts()?),
+            "retry" => config.retry(field.texts()?),
+            "intercept" => config.intercept(field.texts()?),
+            _ => config,
+        })
+    }
+
+    fn expand(&mut self, field: Field<'_>) -> Result<String, Error> {
+        let expanded = vars::expand(field.scalar()?, &|name| vars::lookup(name, &field.document.folder));
+        Ok(expanded.unwrap_or_else(|Unset(name)| {
+            let hint = match name.strip_prefix("input:") {
+                Some(_) => "toolbay cannot prompt for a value; use ${env:NAME} instead".to_owned(),
+                None => format!("set it in toolbay's environment, or give a default with ${{{name}:-VALUE}}"),
+            };
+            let error = field.error(format!("`{}` uses ${{{name}}}, which is not set", field.key));
+            self.defect.get_or_insert_with(|| Defect::from(&error.with_hint(hint)));
+            String::new()
+        }))
+    }
+
+    fn expand_all(&mut self, field: Field<'_>) -> Result<Vec<String>, Error> {
+        field.items().into_iter().map(|item| self.expand(item)).collect()
+    }
+
+    fn program(&mut self, field: Field<'_>) -> Result<Program, Error> {
+        if !field.is_list() {
+            field
+                .text()
+                .map_err(|_| field.expected("a file's name, or a list of a program and its arguments"))?;
+            return Ok(Program::File(self.expand(field)?.into()));
+        }
+        match self.expand_all(field)? {
+            argv if argv.is_empty() => Err(field.expected("a list that starts with a program")),
+            argv => Ok(Program::Argv(argv.into_iter().map(Into::into).collect())),
+        }
+    }
+
+    /// Some clients let `command` hold the arguments as well. It is split as written, so that a variable's
+    /// value never is.
+    fn client_command(&mut self, field: Field<'_>) -> Result<Vec<OsString>, Error> {
+        let mut argv = self.expand_all(field)?;
+        if let (Ok(written), [whole]) = (field.text(), &argv[..])
+            && !field.document.folder.join(whole).exists()
+            && let Some(words) = shlex::split(written).filter(|words| words.len() > 1)
+        {
+            let expand =
+                |word: &String| vars::expand(word, &|name| vars::lookup(name, &field.document.folder));
+            argv = words.iter().map(expand).collect::<Result<_, _>>().unwrap_or(argv);
+        }
+        if let Some(args) = self.find(&["args"]) {
+            argv.extend(self.expand_all(args)?);
+        }
+        Ok(argv.into_iter().map(Into::into).collect())
+    }
+
+    fn env_file(&mut self, field: Field<'_>) -> Result<Vec<(String, String)>, Error> {
+        let path = field.document.folder.join(self.expand(field)?);
+        let text = super::source::read_text(Path::new(&path))
+            .map_err(|error| field.error(format!("cannot read the `envFile` {}: {error}", path.display())))?;
+        let variable = |line: &str| {
+            let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
+            let value = value.trim();
+            let quoted = ['"', '\'']
+                .into_iter()
+                .find_map(|quote| Some(value.strip_prefix(quote)?.rsplit_once(quote)?.0));
+            let bare = value.split(" #").next().unwrap_or(value).trim_end();
+            is_plain(name.trim()).then(|| (name.trim().to_owned(), quoted.unwrap_or(bare).to_owned()))
+        };
+        let lines = text
+            .lines()
+            .map(str::trim)
+            .enumerate()
+            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        let mistake =
+            |at: usize| field.error(format!("line {} of {} is not NAME=VALUE", at + 1, path.display()));
+        lines.map(|(at, line)| variable(line).ok_or_else(|| mistake(at))).collect()
+    }
+}

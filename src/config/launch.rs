@@ -1,0 +1,46 @@
+//! The kinds of server that toolbay can host, and how each is reached.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::CommandTool;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Launch {
+    /// A process that serves many calls. Without a protocol, a file's imports pick one.
+    Local(Program, Option<Protocol>),
+    /// An MCP server on Streamable HTTP.
+    Remote(String),
+    /// A process for each call.
+    Command(Box<CommandTool>),
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Program {
+    /// Its extension picks the runtime.
+    File(PathBuf),
+    Argv(Vec<OsString>),
+}
+
+/// What a server's process speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// toolbay's own.
+    Native,
+    /// MCP on stdio, of either era.
+    Mcp,
+    /// That of the protomcp SDKs.
+    Protomcp,
+}
+
+/// Who shares a server's processes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Share {
+    /// Every session.
+    #[default]
+    All,
+    /// Each session gets its own, which stop when the session ends.
+    Session,
+}

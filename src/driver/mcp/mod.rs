@@ -1,0 +1,9 @@
+use super::{Connection, Start};
+use crate::model::Error;
+
+pub(super) async fn launch(_plan: crate::process::Plan, _start: Start) -> Result<Connection, Error> {
+    todo!()
+}
+pub(super) fn connect(_u: &str, _s: Start) -> Result<Connection, Error> {
+    todo!()
+}

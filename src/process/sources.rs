@@ -1,0 +1,126 @@
+//! Which files make up a server's code, and what its imports say about its protocol.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::config::{Launch, Program, Protocol, ServerConfig};
+
+/// A tool file in a home folder must not have all of that scanned or watched.
+const MAX_FOLDERS: usize = 256;
+const NOT_CODE: [&str; 5] = ["node_modules", "target", "venv", "__pycache__", "site-packages"];
+
+/// The protocol of the SDK that a source file imports. Ours wins, since a tool may use an MCP client.
+pub(crate) fn protocol_of(file: &Path) -> Protocol {
+    let code = language(file).and_then(|_| fs::read(file).ok()).unwrap_or_default();
+    let code = String::from_utf8_lossy(&code);
+    let modules: Vec<&str> = code.lines().filter_map(imported).collect();
+    let imports = |names: &[&str]| {
+        modules.iter().flat_map(|module| module.split(['/', '.', ':', '@'])).any(|part| names.contains(&part))
+    };
+    if imports(&["toolbay"]) {
+        Protocol::Native
+    } else if imports(&["protomcp"]) {
+        Protocol::Protomcp
+    } else if imports(&["mcp", "fastmcp", "modelcontextprotocol", "rmcp", "mcp-go"]) {
+        Protocol::Mcp
+    } else {
+        Protocol::Native
+    }
+}
+
+/// The module that a line of Python, JavaScript, Go or Rust imports.
+fn imported(line: &str) -> Option<&str> {
+    let line = line.trim_start_matches('\u{feff}').trim();
+    let quoted = || line.split(['"', '\'']).nth(1);
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["import" | "from" | "use", module, ..] => {
+            quoted().filter(|_| !line.contains('#')).or(Some(module.trim_end_matches([',', ';'])))
+        }
+        ["}", "from", ..] => quoted(),
+        [.., last] if last.starts_with("\"github.com/") => quoted(),
+        _ => quoted().filter(|_| line.contains("require(")),
+    }
+}
+
+/// The tool file, or the program and the scripts that a command names. A data file among its arguments is
+/// not one, or a server that writes to it would be reloaded each time.
+pub(crate) fn entry_files(server: &ServerConfig) -> Vec<PathBuf> {
+    let folder = server.working_dir().unwrap_or_default();
+    match &server.launch {
+        Launch::Remote(_) | Launch::Command(_) => Vec::new(),
+        Launch::Local(Program::File(file), _) => real_path(&folder.join(file)).into_iter().collect(),
+        Launch::Local(Program::Argv(argv), _) => {
+            let words = argv.iter().enumerate().map(|(at, word)| (at, folder.join(word)));
+            let files = words.filter(|(at, path)| path.is_file() && (*at == 0 || language(path).is_some()));
+            files.filter_map(|(_, path)| real_path(&path)).collect()
+        }
+    }
+}
+
+/// The path that events will carry, even while the file does not exist.
+pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+}
+
+fn language(path: &Path) -> Option<&str> {
+    match path.extension()?.to_str()? {
+        "js" | "mjs" | "cjs" | "ts" | "mts" => Some("js"),
+        extension @ ("py" | "go" | "rs" | "rb" | "sh") => Some(extension),
+        _ => None,
+    }
+}
+
+pub(crate) fn may_import(entry: &Path, path: &Path) -> bool {
+    language(entry).is_some()
+        && language(entry) == language(path)
+        && !is_hidden(path.file_name().unwrap_or_default())
+        && entry.parent().is_some_and(|folder| path.starts_with(folder))
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
+}
+
+/// `root` and the folders below it, nearest first.
+pub(crate) fn code_folders(root: &Path) -> Vec<PathBuf> {
+    let mut folders = vec![root.to_owned()];
+    let mut next = 0;
+    while let Some(folder) = folders.get(next).filter(|_| folders.len() < MAX_FOLDERS) {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_code = |name: &OsStr| !is_hidden(name) && !NOT_CODE.iter().any(|other| name == *other);
+        let below = entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()) && is_code(&entry.file_name()));
+        folders.extend(below.map(|entry| entry.path()).take(MAX_FOLDERS - folders.len()));
+        next += 1;
+    }
+    folders
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn imports_pick_the_protocol() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, code, expected) in [
+            ("a.py", "from mcp.server.mcpserver import MCPServer  # it's new", Protocol::Mcp),
+            ("a.py", "import mcp\nfrom toolbay import Server", Protocol::Native),
+            ("a.py", "\u{feff}from protomcp import tool", Protocol::Protomcp),
+            ("a.py", "# import mcp\nimport mcp_helpers", Protocol::Native),
+            (
+                "a.ts",
+                "import {\n McpServer,\n} from '@modelcontextprotocol/sdk/server/mcp.js';",
+                Protocol::Mcp,
+            ),
+            ("a.js", "const { tool } = require('protomcp');", Protocol::Protomcp),
+            ("a.go", "import (\n\t\"github.com/mark3labs/mcp-go/server\"\n)", Protocol::Mcp),
+            ("a.rs", "use protomcp::{tool, ToolResult};", Protocol::Protomcp),
+        ] {
+            fs::write(folder.path().join(name), code).unwrap();
+            assert_eq!(protocol_of(&folder.path().join(name)), expected, "{code}");
+        }
+    }
+}
