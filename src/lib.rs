@@ -22,7 +22,7 @@
 //! handler and no `tracing` subscriber, reaps only its own children, and needs no set-up in `main`.
 
 // What only the front ends use is left unused without them.
-#![cfg_attr(not(feature = "cli"), expect(dead_code, unused_imports))]
+#![cfg_attr(not(all(feature = "cli", feature = "http")), expect(dead_code, unused_imports))]
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("toolbay runs on Linux only");
@@ -35,6 +35,8 @@ mod config;
 mod crypto;
 mod driver;
 mod host;
+#[cfg(all(feature = "cli", feature = "http"))]
+mod http;
 mod jsonrpc;
 mod manager;
 #[cfg(feature = "cli")]
@@ -45,7 +47,9 @@ mod process;
 pub use call::{Call, CallEvent, Outcome, Pause, PauseKind};
 pub use config::{CommandTool, HostConfig, Protocol, ServerConfig, Share};
 pub use host::{Host, Session, SessionEvent, SessionEvents, SessionOptions};
-pub use manager::{Intercept, Manager, ServerEvent, ServerEvents, ServerState, ServerStatus, Verdict};
+pub use manager::{
+    Intercept, Manager, ResourceWatch, ServerEvent, ServerEvents, ServerState, ServerStatus, Verdict,
+};
 pub use model::{
     Capabilities, Catalog, Error, ErrorKind, InputKind, InputRequest, Json, LogLevel, LogRecord, Middleware,
     Progress, Prompt, Reply, Request, Resource, ResourceTemplate, StreamEnd, StreamHeader, StreamKind,

@@ -79,6 +79,10 @@ impl<T> Sender<T> {
         true
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        lock(&self.0.state).is_closed
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         lock(&self.0.state).bytes < CAPACITY
     }

@@ -93,7 +93,16 @@ impl Pause {
         self.0.closed.cancelled().await;
     }
 
-    pub(crate) fn settle(&self, key: &str, outcome: Result<Json, Fault>) -> Result<(), Error> {
+    /// Passes on the word of a client that will not answer again. If it is no use, the tool is told why.
+    pub(crate) fn conclude(&self, key: &str, outcome: Result<Json, Fault>) {
+        let settled =
+            outcome.map_or_else(|fault| self.settle(key, Err(fault)), |result| self.answer(key, result));
+        if let Err(error) = settled {
+            let _ = self.refuse(key, error.message());
+        }
+    }
+
+    fn settle(&self, key: &str, outcome: Result<Json, Fault>) -> Result<(), Error> {
         let Some(index) = self.requests().iter().position(|request| request.key == key) else {
             return Err(Error::new(ErrorKind::NotFound, format!("the pause has no request `{key}`")));
         };

@@ -1,13 +1,17 @@
 //! The commands and their flags.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use super::stderr::{self, LogFilter};
-use crate::config::HostConfig;
+use crate::config::{HostConfig, Protocol, ServerConfig};
+use crate::crypto;
 use crate::model::Error;
+use crate::model::names::to_server_name;
 
 /// Runs an agent's tools as supervised child processes.
 #[derive(Parser)]
@@ -25,7 +29,7 @@ pub(super) struct Cli {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Serve the tools to an MCP client on standard input and output
+    /// Serve the tools to MCP clients, on standard input and output or over HTTP
     Serve(Serve),
     /// List the tools, resources and prompts
     List(List),
@@ -38,7 +42,7 @@ pub(super) enum Command {
 
 #[derive(Args)]
 pub(super) struct Source {
-    /// A tool file or a config file [default: toolbay.toml]
+    /// A tool file, a toolbay.toml or an MCP client's JSON config [default: toolbay.toml]
     #[arg(value_name = "SOURCE")]
     pub(super) source: Option<PathBuf>,
     #[command(flatten)]
@@ -50,6 +54,9 @@ pub(super) struct SourceOptions {
     /// The config file, in place of SOURCE
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
+    /// Where to keep cached catalogs and tokens [default: a folder for this config under XDG_STATE_HOME]
+    #[arg(long, value_name = "DIR", env = "TOOLBAY_STATE")]
+    pub(super) state: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -57,8 +64,17 @@ pub(super) struct Serve {
     #[command(flatten)]
     pub(super) source: Source,
     /// Reload when the config or a tool's code changes
-    #[arg(long)]
+    #[arg(long, conflicts_with = "command")]
     pub(super) watch: bool,
+    /// Serve Streamable HTTP instead, on a port of 127.0.0.1 or on HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    pub(super) http: Option<String>,
+    /// Ask HTTP clients for no token; only on loopback
+    #[arg(long, requires = "http")]
+    pub(super) no_auth: bool,
+    /// One stdio MCP server to host, in place of SOURCE
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["source", "config"])]
+    pub(super) command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -112,7 +128,43 @@ impl Source {
     pub(super) fn load(&self) -> Result<HostConfig, Error> {
         let config = HostConfig::load(self.path()?)?;
         config.warnings().iter().for_each(stderr::warning);
-        Ok(config)
+        let file = self.file()?;
+        Ok(self.options.place(config, &file, &[file.clone().into()]))
+    }
+
+    /// The source by its canonical path.
+    pub(super) fn file(&self) -> Result<PathBuf, Error> {
+        let path = self.path()?;
+        let file = if path.is_dir() { path.join("toolbay.toml") } else { path.to_owned() };
+        Ok(crate::process::sources::real_path(&file).unwrap_or(file))
+    }
+}
+
+impl Serve {
+    pub(super) fn load(&self) -> Result<HostConfig, Error> {
+        let Some(program) = self.command.first().map(Path::new) else { return self.source.load() };
+        let name = to_server_name(&program.file_name().unwrap_or_default().to_string_lossy());
+        let server = ServerConfig::command(name, &self.command).protocol(Protocol::Mcp).prefix("");
+        let identity = [&[std::env::current_dir().unwrap_or_default().into()], &self.command[..]].concat();
+        Ok(self.source.options.place(HostConfig::new().server(server), program, &identity))
+    }
+}
+
+impl SourceOptions {
+    /// Gives the config its state folder, which by default is named after `source` and unique to `identity`.
+    fn place(&self, config: HostConfig, source: &Path, identity: &[OsString]) -> HostConfig {
+        let default = || {
+            let home =
+                std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+            let label = to_server_name(&source.file_stem().unwrap_or_default().to_string_lossy());
+            let digest = crypto::digest(identity.iter().map(|part| part.as_bytes()));
+            Some(
+                home.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
+                    .join(format!("toolbay/{label}-{}", &digest[..16])),
+            )
+        };
+        let folder = self.state.as_ref().and_then(|folder| std::path::absolute(folder).ok()).or_else(default);
+        folder.into_iter().fold(config, HostConfig::state_dir)
     }
 }
 

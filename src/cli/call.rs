@@ -10,6 +10,7 @@ use super::args::{self, Source, mistake};
 use super::stdout::Stdout;
 use super::{Status, questions, stderr, stop_signal, values};
 use crate::call::{Assembler, CallEvent, Collector};
+use crate::config::Principal;
 use crate::host::{Host, SessionOptions};
 use crate::model::limits::{MAX_MESSAGE, Size};
 use crate::model::*;
@@ -20,8 +21,9 @@ pub(super) async fn run(args: args::Call) -> Result<Status, Error> {
     let host = Host::new(Source { source: source.map(Into::into), options: args.options }.load()?)?;
     let stop = stop_signal()?;
     let call = async {
-        let session = host
-            .session_with(SessionOptions::new().principal("local").capabilities(questions::capabilities()));
+        let session = host.session_with(
+            SessionOptions::new().principal(Principal::LOCAL).capabilities(questions::capabilities()),
+        );
         let arguments = values::arguments(session.tool(tool).await?.input_schema(), base, words)?;
         let mut call = session.call(Request::tool(tool, arguments));
         let mut printer = Printer {

@@ -14,6 +14,7 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::{Cli, Command};
@@ -42,6 +43,7 @@ impl From<&Error> for Status {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     stderr::install(cli.log_filter());
+    raise_descriptor_limit();
     // One thread is fastest: a call is a few microseconds of work between two waits.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(|error| Error::io("start the runtime", error)).and_then(|runtime| {
@@ -64,6 +66,13 @@ async fn run(cli: Cli) -> Result<Status, Error> {
         Command::List(args) => list::run(args).await,
         Command::Call(args) => call::run(args).await,
         Command::Check(source) => check::run(source).await,
+    }
+}
+
+/// Each client and each server takes a few, and the usual soft limit is 1,024.
+fn raise_descriptor_limit() {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(65_536)), hard);
     }
 }
 

@@ -1,13 +1,11 @@
 //! What `toolbay call` can answer for a tool: its roots, and questions for a person at a terminal.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::unix::ffi::OsStrExt;
-
-use serde_json::json;
 
 use super::stderr::{self, printable};
 use super::values::{Field, is_required};
 use crate::call::Pause;
+use crate::jsonrpc::mcp;
 use crate::model::json::Object;
 use crate::model::{Capabilities, InputKind, Json};
 
@@ -21,25 +19,13 @@ pub(super) fn capabilities() -> Capabilities {
 pub(super) fn answer(pause: &Pause) {
     for request in pause.requests() {
         let answer = match request.kind {
-            InputKind::Roots => roots(),
+            InputKind::Roots => std::env::current_dir().ok().map(|folder| mcp::roots([folder])),
             _ => Some(form(&request.params)),
         };
         if let Some(Err(error)) = answer.map(|answer| pause.answer(&request.key, answer)) {
             stderr::warning(error);
         }
     }
-}
-
-/// The folder that the command was run in.
-fn roots() -> Option<Json> {
-    let encode = |&byte: &u8| match byte {
-        b'/' | b'-' | b'_' | b'.' | b'~' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => {
-            char::from(byte).to_string()
-        }
-        _ => format!("%{byte:02X}"),
-    };
-    let path: String = std::env::current_dir().ok()?.as_os_str().as_bytes().iter().map(encode).collect();
-    Some(json!({ "roots": [{ "uri": format!("file://{path}") }] }).into())
 }
 
 fn form(params: &Json) -> Json {

@@ -7,30 +7,66 @@ use tokio_util::task::AbortOnDropHandle;
 use super::args::Serve;
 use super::watch::Watch;
 use super::{Status, stderr, stop_signal};
+use crate::config::HostConfig;
 use crate::host::Host;
 use crate::mcp;
 use crate::model::Error;
 
 pub(super) async fn run(args: Serve) -> Result<Status, Error> {
     let stop = stop_signal()?;
-    let config = args.source.load()?;
+    let config = args.load()?;
     let host = Host::new(config.clone())?;
     // Watching begins before any server reads its code, so that no edit falls in between.
-    let watch = args.watch.then(|| Watch::new(host.clone(), args.source, config)).transpose()?;
+    let watch = args.watch.then(|| Watch::new(host.clone(), args.source, config.clone())).transpose()?;
     let _watching = watch.map(|watch| AbortOnDropHandle::new(tokio::spawn(watch.run())));
-    let _starting = AbortOnDropHandle::new(tokio::spawn(start(host.clone())));
+    let _preparing = AbortOnDropHandle::new(tokio::spawn(prepare(host.clone())));
 
-    if std::io::stdin().is_terminal() {
-        stderr::line(
-            "Speaking MCP on standard input, for a client to run. To try a tool by hand, use `toolbay call`.",
-        );
+    match args.http {
+        Some(address) => serve_http(host, &config, &address, args.no_auth, stop).await?,
+        None => {
+            if std::io::stdin().is_terminal() {
+                stderr::line(
+                    "Speaking MCP on standard input, for a client to run. To try a tool by hand, use `toolbay call`.",
+                );
+            }
+            mcp::stdio::serve(host, stop).await?;
+        }
     }
-    mcp::stdio::serve(host.session(), stop).await?;
     Ok(Status::Success)
 }
 
-async fn start(host: Host) {
-    // Each failure is in the log already.
-    let _ = host.start().await;
+async fn prepare(host: Host) {
+    host.prepare().await;
     host.conflicts().iter().for_each(stderr::warning);
+}
+
+#[cfg(feature = "http")]
+async fn serve_http(
+    host: Host,
+    config: &HostConfig,
+    address: &str,
+    no_auth: bool,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let server = crate::http::Server::bind(address, config, no_auth).await?;
+    if let Some(file) = server.token_file() {
+        stderr::line(format_args!("Clients need the bearer token in {}", file.display()));
+    }
+    if !server.address().ip().is_loopback() {
+        stderr::warning("tokens cross the network unencrypted, unless a proxy adds TLS");
+    }
+    stderr::line(format_args!("Serving MCP at http://{}/mcp", server.address()));
+    server.serve(host, stop).await;
+    Ok(())
+}
+
+#[cfg(not(feature = "http"))]
+async fn serve_http(
+    _: Host,
+    _: &HostConfig,
+    _: &str,
+    _: bool,
+    _: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    Err(super::args::mistake("this toolbay was built without its `http` feature"))
 }

@@ -1,7 +1,6 @@
 //! Turns words typed at a shell into the JSON that a schema expects.
 
 use super::args::mistake;
-use crate::model::json::Object;
 use crate::model::{Error, Json, Tool};
 
 /// Adds `key=value` words to `base`. A key that takes a list may be repeated.
@@ -18,10 +17,7 @@ pub(super) fn arguments(schema: &Json, base: Json, words: &[String]) -> Result<J
         }
     }
     let properties = schema.get("properties").unwrap_or(Json::EMPTY_OBJECT);
-    let mut arguments = base
-        .members()
-        .filter(|(key, _)| given.iter().all(|(other, _)| other != key))
-        .fold(Object::new(), |object, (key, value)| object.member(&key, &value));
+    let mut arguments = base.filtered(|key| given.iter().all(|(other, _)| *other != key));
     for (key, values) in given {
         let field = Field::new(schema, properties.get(key));
         let value = match values[..] {

@@ -16,7 +16,7 @@ use super::stderr;
 use crate::config::HostConfig;
 use crate::host::Host;
 use crate::model::{Error, lock};
-use crate::process::sources::{code_folders, entry_files, may_import, real_path};
+use crate::process::sources::{code_folders, entry_files, may_import};
 
 /// Editors save in several steps.
 const QUIET: Duration = Duration::from_millis(75);
@@ -59,7 +59,7 @@ impl Watch {
             let changed = std::mem::take(&mut *lock(&self.changes.0));
 
             let before = self.config.clone();
-            let config_changed = self.config_file().is_some_and(|file| changed.contains(&file));
+            let config_changed = self.source.file().is_ok_and(|file| changed.contains(&file));
             if config_changed {
                 match self.source.load() {
                     Ok(config) => self.config = config,
@@ -85,22 +85,19 @@ impl Watch {
             tokio::spawn(async move { host.reconfigure(config).await });
         }
         let entries: Vec<PathBuf> = self.config.servers.iter().flat_map(entry_files).collect();
-        for server in self.config.servers.iter().filter(|server| before.servers.contains(server)) {
-            let own = entry_files(server);
+        // As the host has them, so that a reload also takes up settings that failed with the old code.
+        let placed = |config: &HostConfig| config.clone().into_servers().unwrap_or_default();
+        let before = placed(before);
+        for server in placed(&self.config).into_iter().filter(|server| before.contains(server)) {
+            let own = entry_files(&server);
             let is_imported =
                 |path: &PathBuf| !entries.contains(path) && own.iter().any(|entry| may_import(entry, path));
             if changed.iter().any(|path| own.contains(path) || is_imported(path))
                 && let Some(manager) = self.host.server(&server.name)
             {
-                let server = server.clone();
                 tokio::spawn(async move { manager.reload_with(server).await });
             }
         }
-    }
-
-    fn config_file(&self) -> Option<PathBuf> {
-        let path = self.source.path().ok()?;
-        real_path(&if path.is_dir() { path.join("toolbay.toml") } else { path.to_owned() })
     }
 
     /// Folders are watched rather than files, which editors replace.
@@ -111,7 +108,7 @@ impl Watch {
         let own = entries
             .iter()
             .cloned()
-            .chain(self.config_file())
+            .chain(self.source.file())
             .filter_map(|file| Some(file.parent()?.to_owned()));
         for folder in own.chain(code.flat_map(code_folders)).collect::<Vec<_>>() {
             if self.folders.insert(folder.clone())

@@ -9,7 +9,6 @@ use crate::model::{Error, ErrorKind};
 
 const TOP_KEYS: &[&str] = &["servers", "commands", "principals", "allowed_hosts", "session_timeout"];
 const PRINCIPAL_KEYS: &[&str] = &["token", "operator"];
-const MIN_TOKEN: usize = 16;
 
 pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error> {
     let mut config = HostConfig::new();
@@ -62,12 +61,13 @@ fn principal(table: Field<'_>, earlier: &[Principal]) -> Result<Principal, Error
                             Err(format!("{}: `token` uses ${{{name}}}, which is not set", field.place()))
                         }
                         Ok(token)
-                            if token.len() < MIN_TOKEN
+                            if token.len() < Principal::MIN_TOKEN
                                 || !token.bytes().all(|byte| byte.is_ascii_graphic()) =>
                         {
                             Err(format!(
-                                "{}: `token` must be at least {MIN_TOKEN} visible ASCII characters",
-                                field.place()
+                                "{}: `token` must be at least {} visible ASCII characters",
+                                field.place(),
+                                Principal::MIN_TOKEN
                             ))
                         }
                         Ok(token) if earlier.iter().any(|other| other.token.as_ref() == Ok(&token)) => {

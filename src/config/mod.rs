@@ -55,6 +55,7 @@ impl Principal {
     pub(crate) const LOCAL: &str = "local";
     /// Every HTTP client, when none needs a token.
     pub(crate) const ANONYMOUS: &str = "anonymous";
+    pub(crate) const MIN_TOKEN: usize = 16;
 }
 
 impl fmt::Debug for Principal {

@@ -100,6 +100,11 @@ pub(crate) trait Driver: Send {
     /// Writes what is queued, and yields the server's next message.
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<FromServer, Disconnect>>;
 
+    /// Whether a handshake that got no further than this might succeed if [`Start::is_wary`] were flipped.
+    fn has_another_opening(&self) -> bool {
+        false
+    }
+
     /// Closes the connection in good order. Dropping the driver must clean up too, but need not wait.
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async {})

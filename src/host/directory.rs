@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::index::{Index, Member};
@@ -27,7 +28,7 @@ struct Cache {
 
 impl Directory {
     pub(super) fn new() -> Directory {
-        Directory { bulletin: Arc::new(Bulletin::new()), cache: Mutex::default() }
+        Directory { bulletin: Arc::new(Bulletin::new(256)), cache: Mutex::default() }
     }
 
     pub(super) fn manager_for(&self, config: ServerConfig) -> Manager {
@@ -46,30 +47,22 @@ impl Directory {
         let mut cache = lock(&self.cache);
         let version = self.bulletin.version();
         if cache.version != version {
-            cache.index = Arc::new(Index::build(&cache.servers));
+            cache.index = Arc::new(Index::build(
+                cache.servers.iter().map(|server| Member::new(server, server)).collect(),
+            ));
             cache.version = version;
         }
         cache.index.clone()
     }
 
-    /// The index once the `wanted` servers are in it, and why the first that failed is not.
-    pub(super) async fn including(&self, wanted: impl Fn(&Member) -> bool) -> (Arc<Index>, Option<Error>) {
+    /// Waits until the `wanted` servers are in the index, and says why the first that failed is not.
+    pub(super) async fn include(&self, wanted: impl Fn(&Member) -> bool) -> Option<Error> {
         let index = self.index();
-        let missing: Vec<&Member> = index.unknown_members().filter(|member| wanted(member)).collect();
-        if missing.is_empty() {
-            return (index, None);
-        }
-        missing.iter().for_each(|member| member.server.wake());
-        let mut failure = None;
-        for member in missing {
-            failure = failure.or(member.server.catalog().await.err());
-        }
-        (self.index(), failure)
+        let missing = index.unknown_members().filter(|member| wanted(member));
+        join_all(missing.map(|member| member.server.catalog())).await.into_iter().find_map(Result::err)
     }
 
-    pub(super) async fn listing(&self) -> Arc<Index> {
-        timeout(LISTING_PATIENCE, self.including(|_| true))
-            .await
-            .map_or_else(|_| self.index(), |(index, _)| index)
+    pub(super) async fn include_all_in_time(&self) {
+        let _ = timeout(LISTING_PATIENCE, self.include(|_| true)).await;
     }
 }

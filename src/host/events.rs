@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, watch};
 
-use super::session::View;
+use super::view::View;
 use super::visibility::Rules;
 use crate::manager::ServerEvent;
 use crate::model::{Json, LogRecord};
@@ -35,7 +35,8 @@ const LIST_EVENTS: [SessionEvent; 3] =
 /// but never a change to a list.
 pub struct SessionEvents {
     view: Weak<View>,
-    bulletin: broadcast::Receiver<(String, ServerEvent)>,
+    /// From shared servers, and from the session's own.
+    bulletins: [broadcast::Receiver<(String, ServerEvent)>; 2],
     rules: watch::Receiver<Rules>,
     /// Digests of the lists, in the order of `LIST_EVENTS`.
     announced: [u64; 3],
@@ -44,9 +45,10 @@ pub struct SessionEvents {
 
 impl SessionEvents {
     pub(super) fn new(view: &Arc<View>) -> SessionEvents {
-        let (bulletin, rules) = (view.directory.bulletin.subscribe(), view.rules.subscribe());
+        let (bulletins, rules) =
+            ([view.directory.bulletin.subscribe(), view.bulletin.subscribe()], view.rules.subscribe());
         let current = digests(view);
-        SessionEvents { view: Arc::downgrade(view), bulletin, rules, announced: current, current }
+        SessionEvents { view: Arc::downgrade(view), bulletins, rules, announced: current, current }
     }
 
     /// The next event, or `None` once the session is gone. Cancel-safe.
@@ -58,9 +60,13 @@ impl SessionEvents {
                 self.announced[list] = self.current[list];
                 return Some(LIST_EVENTS[list].clone());
             }
+            let [shared, own] = &mut self.bulletins;
+            let posted = async {
+                tokio::select! { posted = shared.recv() => posted, posted = own.recv() => posted }
+            };
             tokio::select! {
                 changed = self.rules.changed() => changed.ok()?,
-                posted = self.bulletin.recv() => match posted {
+                posted = posted => match posted {
                     Ok((_, ServerEvent::ResourceChanged(uri))) => return Some(SessionEvent::ResourceUpdated(uri)),
                     Ok((server, ServerEvent::Log(mut record))) => {
                         if record.logger.is_empty() {
@@ -78,8 +84,8 @@ impl SessionEvents {
 }
 
 fn digests(view: &View) -> [u64; 3] {
-    let index = view.directory.index();
-    let tools: Vec<Json> = view.visible_tools(&index, |tool| tool.definition().clone());
+    let index = view.index();
+    let tools: Vec<Json> = view.listed_tools(&index, |tool| tool.definition().clone());
     let prompts = index.prompts.items().map(|prompt| prompt.definition().clone()).collect();
     let resources = index.resources.items().map(|resource| resource.definition().clone());
     let resources =

@@ -30,6 +30,12 @@ pub(super) struct Member {
 }
 
 impl Member {
+    /// `speaker` is the server itself, or one session's copy of it.
+    pub(super) fn new(server: &Arc<Server>, speaker: &Server) -> Member {
+        let (config, catalog) = speaker.snapshot();
+        Member { server: server.clone(), config, catalog }
+    }
+
     /// Whether a tool or prompt of this server could be listed as `name`.
     pub(super) fn could_list(&self, name: &str) -> bool {
         name.starts_with(&self.config.prefix) || self.qualifies(name)
@@ -40,7 +46,7 @@ impl Member {
         name.strip_prefix(&self.config.name).is_some_and(|rest| rest.starts_with(SEPARATOR))
     }
 
-    fn qualified(&self, own_name: &str) -> String {
+    pub(super) fn qualified(&self, own_name: &str) -> String {
         format!("{}{SEPARATOR}{own_name}", self.config.name)
     }
 
@@ -88,12 +94,7 @@ impl<T> Listing<T> {
 }
 
 impl Index {
-    pub(super) fn build(servers: &[Arc<Server>]) -> Index {
-        let member = |server: &Arc<Server>| {
-            let (config, catalog) = server.snapshot();
-            Member { server: server.clone(), config, catalog }
-        };
-        let members: Vec<Member> = servers.iter().map(member).collect();
+    pub(super) fn build(members: Vec<Member>) -> Index {
         let positions =
             |test: fn(&Member) -> bool| (0..members.len()).filter(|&at| test(&members[at])).collect();
         let mut tools = gather(&members, Catalog::tools, Tool::name);
@@ -145,8 +146,11 @@ impl Index {
     pub(super) fn middleware<'a>(&'a self, tool: &'a Listed<Tool>) -> Vec<(&'a Member, &'a Middleware)> {
         let hooks =
             |member: &'a Member| member.offers(Catalog::middleware).iter().map(move |hook| (member, hook));
-        let mut chain: Vec<_> =
-            self.guards(tool).flat_map(hooks).filter(|(_, hook)| hook.applies_to(&tool.own_name)).collect();
+        let mut chain: Vec<_> = self
+            .guards(tool)
+            .flat_map(hooks)
+            .filter(|(_, hook)| hook.applies_to(&self.members[tool.member].config.name, &tool.own_name))
+            .collect();
         chain.sort_by_key(|(_, hook)| hook.priority);
         chain
     }
@@ -167,8 +171,15 @@ impl Index {
 
     pub(super) fn conflicts(&self) -> Vec<String> {
         let mut conflicts = self.conflicts.clone();
-        for Member { config, catalog, .. } in &self.members {
-            let Some(catalog) = catalog else { continue };
+        for member in &self.members {
+            let Member { config, catalog: Some(catalog), .. } = member else { continue };
+            let is_used = |hook: &&Middleware| {
+                let mut reachable = self.tools.iter().filter(|tool| self.reaches(member, tool));
+                reachable.any(|tool| hook.applies_to(&self.members[tool.member].config.name, &tool.own_name))
+            };
+            conflicts.extend(catalog.middleware().iter().filter(|hook| self.unknown.is_empty() && !is_used(hook)).map(|hook| {
+                format!("server `{}`: middleware `{}` sees no tool; other servers' tools need `intercept`", config.name, hook.name)
+            }));
             let own = catalog.tools().iter().map(Tool::name);
             let keys = [
                 ("include", config.include.as_ref()),

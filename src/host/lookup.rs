@@ -2,27 +2,33 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+
 use super::index::{Index, Listed, Listing, Member};
-use super::session::View;
+use super::view::View;
 use crate::model::names::{clip, did_you_mean};
-use crate::model::{Error, ErrorKind, Prompt, Tool};
+use crate::model::{Error, ErrorKind, Prompt, Resource, Tool};
 
 impl View {
     /// An index in which `name` means what it will mean once every server has started, and which has all
     /// middleware that guards it.
     pub(super) async fn index_with_tool(&self, name: &str) -> Result<Arc<Index>, Error> {
-        let index = self.index_with(name, |index| &index.tools).await?;
-        let Some(tool) = index.tools.get(name) else { return Ok(index) };
-        if index.guards(tool).all(|guard| guard.catalog.is_some()) {
+        let index = self.index();
+        let is_guarded = |tool| index.guards(tool).all(|guard| guard.catalog.is_some());
+        if is_settled(&index, &index.tools, name) && index.tools.get(name).is_some_and(is_guarded) {
             return Ok(index);
         }
-        match self.directory.including(|member| index.reaches(member, tool)).await {
-            (index, None) => Ok(index),
-            (_, Some(failure)) => {
-                Err(failure
-                    .within(ErrorKind::Rejected, format!("`{name}` cannot run without its middleware")))
+        // Boxed, to keep the future of an ordinary call small.
+        Box::pin(async {
+            let index = self.index_with(name, |index| &index.tools).await?;
+            let Some(tool) = index.tools.get(name) else { return Ok(index) };
+            match self.directory.include(|member| index.reaches(member, tool)).await {
+                None => Ok(self.index()),
+                Some(failure) => Err(failure
+                    .within(ErrorKind::Rejected, format!("`{name}` cannot run without its middleware"))),
             }
-        }
+        })
+        .await
     }
 
     pub(super) async fn index_with_prompt(&self, name: &str) -> Result<Arc<Index>, Error> {
@@ -31,9 +37,9 @@ impl View {
 
     /// Any server might own a URI, so all are waited for unless one is known to.
     pub(super) async fn index_with_uri(&self, uri: &str) -> Arc<Index> {
-        let index = self.directory.index();
+        let index = self.index();
         let is_known = index.resources.get(uri).is_some() || index.templates.get(uri).is_some();
-        if is_known { index } else { self.directory.listing().await }
+        if is_known { index } else { self.listing().await }
     }
 
     async fn index_with<T>(
@@ -41,42 +47,63 @@ impl View {
         name: &str,
         listing: fn(&Index) -> &Listing<T>,
     ) -> Result<Arc<Index>, Error> {
-        let index = self.directory.index();
-        // No other server can take a name of this form.
-        if listing(&index).get(name).is_some_and(|listed| index.members[listed.member].qualifies(name)) {
+        let index = self.index();
+        if is_settled(&index, listing(&index), name) {
             return Ok(index);
         }
-        match self.directory.including(|member: &Member| member.could_list(name)).await {
-            (index, _) if listing(&index).get(name).is_some() => Ok(index),
-            (_, Some(failure)) => Err(failure),
+        let find = || Some(self.index()).filter(|index| listing(index).get(name).is_some());
+        let failure = self.directory.include(|member| member.could_list(name)).await;
+        if let Some(index) = find() {
+            return Ok(index);
+        }
+        // A cached catalog may be behind.
+        let candidates = index.members.iter().filter(|member| member.could_list(name));
+        let confirmed = join_all(candidates.map(|member| member.server.confirm_catalog())).await;
+        match (find(), failure.or(confirmed.into_iter().find_map(Result::err))) {
+            (Some(index), _) => Ok(index),
+            (None, Some(failure)) => Err(failure),
             // The other servers' names may hold the one that was meant.
-            (_, None) => Ok(self.directory.listing().await),
+            (None, None) => Ok(self.listing().await),
         }
     }
 
     pub(super) fn visible_tool<'a>(&self, index: &'a Index, name: &str) -> Result<&'a Listed<Tool>, Error> {
-        let (is_shown, is_permitted) = match (index.tools.get(name), self.rules.borrow()) {
-            (Some(tool), rules) => (rules.shows(index, tool).then_some(tool), rules.permits(name)),
-            (None, _) => (None, false),
-        };
-        is_shown.ok_or_else(|| {
-            if is_permitted {
-                return Error::new(
-                    ErrorKind::NotFound,
-                    format!("tool `{name}` is not enabled in this session"),
-                );
+        let rules = self.rules.borrow();
+        match index.tools.get(name) {
+            Some(tool) if rules.shows(index, tool) => Ok(tool),
+            Some(tool) if rules.permits(index, tool) => {
+                // To a session that has it in its list, the tool is not unknown.
+                let kind =
+                    if self.options.has_fixed_list { ErrorKind::Rejected } else { ErrorKind::NotFound };
+                Err(Error::new(kind, format!("tool `{name}` is not enabled in this session")))
             }
-            let visible: Vec<String> = self.visible_tools(index, |tool| tool.name().to_owned());
-            unknown("tool", name, visible.iter().map(String::as_str))
-        })
+            _ => {
+                let visible = index.tools.iter().filter(|tool| rules.shows(index, tool));
+                Err(unknown("tool", name, visible.map(|tool| tool.item.name())))
+            }
+        }
     }
+}
+
+/// Whether `name` is listed, and no server that has yet to start could take it.
+fn is_settled<T>(index: &Index, listing: &Listing<T>, name: &str) -> bool {
+    listing.get(name).is_some_and(|listed| {
+        index.members[listed.member].qualifies(name)
+            || !index.unknown_members().any(|member| member.could_list(name))
+    })
+}
+
+pub(super) fn resource_owner<'a>(index: &'a Index, uri: &str) -> Result<&'a Member, Error> {
+    index
+        .resource_owner(uri)
+        .ok_or_else(|| unknown("resource", uri, index.resources.items().map(Resource::uri)))
 }
 
 pub(super) fn prompt<'a>(index: &'a Index, name: &str) -> Result<&'a Listed<Prompt>, Error> {
     index.prompts.get(name).ok_or_else(|| unknown("prompt", name, index.prompts.items().map(Prompt::name)))
 }
 
-pub(super) fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Error {
     Error::new(
         ErrorKind::NotFound,
         format!("there is no {what} `{}`{}", clip(name, 300), did_you_mean(name, known)),

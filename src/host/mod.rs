@@ -6,17 +6,19 @@ mod index;
 mod lookup;
 mod pipeline;
 mod session;
+mod view;
 mod visibility;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use tokio::task::JoinSet;
+use futures_util::future::{join, join_all};
 
 use self::directory::Directory;
 pub use self::events::{SessionEvent, SessionEvents};
 pub use self::session::{Session, SessionOptions};
-use crate::config::HostConfig;
+pub(crate) use self::view::new_caller;
+use crate::config::{HostConfig, ServerConfig};
 use crate::manager::Manager;
 use crate::model::{Error, ErrorKind, lock};
 
@@ -31,8 +33,9 @@ pub struct Host(Arc<Owner>);
 struct Owner {
     directory: Arc<Directory>,
     managers: Mutex<Vec<Manager>>,
-    /// Held while the set of servers changes. True once the host has shut down.
-    is_shut_down: tokio::sync::Mutex<bool>,
+    /// The configuration that was asked for last, or `None` once the host has shut down. Held while the set
+    /// of servers changes.
+    wanted: tokio::sync::Mutex<Option<Vec<ServerConfig>>>,
 }
 
 impl Host {
@@ -40,10 +43,10 @@ impl Host {
     /// runtime.
     pub fn new(config: HostConfig) -> Result<Host, Error> {
         let directory = Arc::new(Directory::new());
-        let managers =
-            config.into_servers()?.into_iter().map(|server| directory.manager_for(server)).collect();
+        let servers = config.into_servers()?;
+        let managers = servers.iter().cloned().map(|server| directory.manager_for(server)).collect();
         let host =
-            Host(Arc::new(Owner { directory, managers: Mutex::default(), is_shut_down: false.into() }));
+            Host(Arc::new(Owner { directory, managers: Mutex::default(), wanted: Some(servers).into() }));
         host.install(managers);
         Ok(host)
     }
@@ -51,7 +54,12 @@ impl Host {
     /// Starts every server at once and waits for them. Returns the first failure, if any; the other servers
     /// run regardless, and failed ones are tried again in the background.
     pub async fn start(&self) -> Result<(), Error> {
-        first_error(self.servers().into_iter().map(|manager| async move { manager.start().await })).await
+        join_all(self.servers().iter().map(Manager::start)).await.into_iter().collect()
+    }
+
+    /// Starts only the servers whose catalogs are not known, and waits for them.
+    pub(crate) async fn prepare(&self) {
+        self.0.directory.include(|_| true).await;
     }
 
     /// Opens a session that has no principal and can answer no questions.
@@ -77,41 +85,34 @@ impl Host {
     /// Moves to another configuration: starts new servers, reloads changed ones and stops removed ones.
     /// A changed server that fails to start keeps its last good version. Returns the first failure.
     ///
-    /// Dropping the future leaves the change partly made.
+    /// A later call supersedes the starts that this one is still waiting for.
     pub async fn reconfigure(&self, config: HostConfig) -> Result<(), Error> {
         let servers = config.into_servers()?;
-        let is_shut_down = self.0.is_shut_down.lock().await;
-        if *is_shut_down {
+        let mut last_wanted = self.0.wanted.lock().await;
+        let Some(earlier) = last_wanted.as_mut().map(|wanted| std::mem::replace(wanted, servers.clone()))
+        else {
             return Err(Error::new(ErrorKind::Unavailable, "the host has shut down"));
+        };
+        let (mut managers, mut reloads) = (Vec::new(), Vec::new());
+        for wanted in servers {
+            let manager =
+                self.server(&wanted.name).unwrap_or_else(|| self.0.directory.manager_for(wanted.clone()));
+            if !earlier.contains(&wanted) || *manager.server().config() != wanted {
+                reloads.push(manager.begin_reload(wanted).await);
+            }
+            managers.push(manager);
         }
-        let mut changes = Vec::new();
-        let managers = servers.into_iter().map(|wanted| {
-            let existing = self.server(&wanted.name);
-            let is_current = existing.as_ref().is_some_and(|manager| *manager.server().config() == wanted);
-            let manager = existing.unwrap_or_else(|| self.0.directory.manager_for(wanted.clone()));
-            if !is_current {
-                changes.push((manager.clone(), Some(wanted)));
-            }
-            manager
-        });
-        let removed = self.install(managers.collect());
-        changes.extend(removed.into_iter().map(|manager| (manager, None)));
-        first_error(changes.into_iter().map(|(manager, wanted)| async move {
-            match wanted {
-                Some(config) => return manager.reload_with(config).await,
-                None => manager.stop().await,
-            }
-            Ok(())
-        }))
-        .await
+        let removed = self.install(managers);
+        drop(last_wanted);
+        let (reloaded, _) = join(join_all(reloads), join_all(removed.iter().map(Manager::stop))).await;
+        reloaded.into_iter().collect()
     }
 
     /// Refuses new calls, gives running ones their server's `stop_timeout`, and returns when every process
     /// is gone.
     pub async fn shutdown(&self) {
-        *self.0.is_shut_down.lock().await = true;
-        let stop = |manager: Manager| async move { manager.stop().await };
-        self.servers().into_iter().map(stop).collect::<JoinSet<()>>().join_all().await;
+        *self.0.wanted.lock().await = None;
+        join_all(self.servers().iter().map(Manager::stop)).await;
     }
 
     /// What the configuration and the servers' catalogs disagree on, such as a name that two servers want.
@@ -126,13 +127,6 @@ impl Host {
         old.retain(|manager| self.server(manager.name()).is_none());
         old
     }
-}
-
-async fn first_error<F>(jobs: impl Iterator<Item = F>) -> Result<(), Error>
-where
-    F: Future<Output = Result<(), Error>> + Send + 'static,
-{
-    jobs.collect::<JoinSet<_>>().join_all().await.into_iter().collect()
 }
 
 impl fmt::Debug for Host {

@@ -1,24 +1,50 @@
 //! The one path that every call takes, whichever front end it came from:
 //! visible → valid → `before` middleware → valid again → run → `after` middleware.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::index::{Index, Listed, Member};
 use super::lookup;
-use super::session::View;
+use super::view::View;
 use crate::call::{CallEvent, Ending, Responder};
-use crate::manager::{Audience, Intercept, Verdict};
+use crate::manager::{Audience, Intercept, Lease, Verdict};
 use crate::model::names::clip;
 use crate::model::*;
+
+/// How often a call goes through its checks, if its server keeps changing while it waits.
+const MAX_PASSES: usize = 4;
 
 pub(super) struct Pipeline<'a> {
     pub(super) view: &'a View,
     pub(super) responder: &'a Responder,
 }
 
-/// A tool call, as its middleware needs it.
-struct Guarded<'a> {
-    owner: &'a Member,
+/// What one pass of a tool call was checked against.
+struct Pass<'a> {
+    index: &'a Arc<Index>,
     tool: &'a Listed<Tool>,
-    request: Request,
+    chain: Vec<(&'a Member, &'a Middleware)>,
+    /// Set when that no longer holds by the time the call has its turn.
+    is_outdated: AtomicBool,
+}
+
+impl Pass<'_> {
+    fn owner(&self) -> &Member {
+        &self.index.members[self.tool.member]
+    }
+
+    /// Whether `tool` of another index would have been treated the same.
+    fn still_holds(&self, index: &Index, tool: &Listed<Tool>) -> bool {
+        fn hook<'a>((member, hook): &(&'a Member, &'a Middleware)) -> (&'a str, &'a Middleware) {
+            (member.server.name(), hook)
+        }
+        Arc::ptr_eq(&index.members[tool.member].server, &self.owner().server)
+            && (&tool.own_name, tool.item.input_schema())
+                == (&self.tool.own_name, self.tool.item.input_schema())
+            && index.guards(tool).all(|guard| guard.catalog.is_some())
+            && index.middleware(tool).iter().map(hook).eq(self.chain.iter().map(hook))
+    }
 }
 
 impl Pipeline<'_> {
@@ -30,81 +56,127 @@ impl Pipeline<'_> {
         Box::pin(self.fetch(request)).await
     }
 
-    async fn call_tool(&self, mut request: Request) -> Result<Ending, Error> {
-        let index = self.view.index_with_tool(&request.name).await?;
-        let tool = self.view.visible_tool(&index, &request.name)?;
-        tool.item.validate(&request.arguments)?;
+    async fn call_tool(&self, request: Request) -> Result<Ending, Error> {
+        let mut passes = 0;
+        loop {
+            let index = self.view.index_with_tool(&request.name).await?;
+            let tool = self.view.visible_tool(&index, &request.name)?;
+            tool.item.validate(&request.arguments)?;
 
-        request.name.clone_from(&tool.own_name);
-        let owner = &index.members[tool.member];
-        let chain = index.middleware(tool);
-        if chain.is_empty() {
-            return self.exchange(owner, request, false).await;
+            let pass = Pass {
+                index: &index,
+                tool,
+                chain: index.middleware(tool),
+                is_outdated: AtomicBool::new(false),
+            };
+            let own = Request { name: tool.own_name.clone(), ..request.clone() };
+            let ending = if pass.chain.is_empty() {
+                self.run_tool(&pass, own, &[]).await
+            } else {
+                Box::pin(self.call_guarded(&pass, own)).await
+            };
+            passes += 1;
+            let never_ran = ending.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+            if !(never_ran && pass.is_outdated.into_inner()) || passes == MAX_PASSES {
+                return ending;
+            }
         }
-        Box::pin(self.call_guarded(Guarded { owner, tool, request }, &chain)).await
     }
 
-    async fn call_guarded(
-        &self,
-        mut call: Guarded<'_>,
-        chain: &[(&Member, &Middleware)],
-    ) -> Result<Ending, Error> {
-        for &(member, hook) in chain.iter().filter(|(_, hook)| hook.before) {
-            let intercept =
-                Intercept::before(&hook.name, &call.tool.own_name, call.request.arguments.clone());
-            let refused = format!("middleware `{}` refused the call", hook.name);
-            if let Verdict::Arguments(arguments) = self.consult(member, &intercept, &call, &refused).await? {
-                let broke = |error: Error| {
-                    error.within(ErrorKind::Rejected, format!("{refused}, because its rewrite is wrong"))
+    async fn call_guarded(&self, pass: &Pass<'_>, mut request: Request) -> Result<Ending, Error> {
+        let refused = |hook: &Middleware| format!("middleware `{}` refused the call", hook.name);
+        for &(member, hook) in pass.chain.iter().filter(|(_, hook)| hook.before) {
+            let intercept = Intercept::before(&hook.name, &request.name, request.arguments.clone());
+            let verdict = self.consult(member, None, &intercept, pass, &request).await;
+            if let Verdict::Arguments(arguments) =
+                verdict.map_err(|error| error.within(ErrorKind::Rejected, refused(hook)))?
+            {
+                let wrong = |error: Error| {
+                    error.within(ErrorKind::Rejected, format!("{}: its rewrite is wrong", refused(hook)))
                 };
-                call.tool.item.validate(&arguments).map_err(broke)?;
-                call.request.arguments = arguments;
+                pass.tool.item.validate(&arguments).map_err(wrong)?;
+                request.arguments = arguments;
             }
         }
 
-        let wants_whole = chain.iter().any(|(_, hook)| hook.after);
-        let mut reply = match self.exchange(call.owner, call.request.clone(), wants_whole).await? {
-            Ending::Whole(reply) => reply,
-            streamed => return Ok(streamed),
+        // Secured first, so that a tool does not run only to have its result withheld by a reload or a stop.
+        let after_hooks = || pass.chain.iter().rev().filter(|(_, hook)| hook.after);
+        let mut leases = Vec::new();
+        for &(member, hook) in after_hooks() {
+            let lease = async { self.view.server_of(member)?.lease().await };
+            leases.push(lease.await.map_err(|error| error.within(ErrorKind::Rejected, refused(hook)))?);
+        }
+
+        let mut reply = match self.run_tool(pass, request.clone(), &leases).await {
+            ending if leases.is_empty() => return ending,
+            Ok(Ending::Whole(reply)) => reply,
+            // What the tool says in failing may be just what the middleware is there to hold back.
+            Err(error) if error.code().is_some_and(|code| code != code::MISSING_CAPABILITY) => {
+                Reply::tool_error(error.message())
+            }
+            other => return other.map_err(|error| error.with_stderr(String::new())),
         };
 
-        for &(member, hook) in chain.iter().rev().filter(|(_, hook)| hook.after) {
-            let intercept = Intercept::after(
-                &hook.name,
-                &call.tool.own_name,
-                call.request.arguments.clone(),
-                reply.clone(),
-            );
+        for (&(member, hook), lease) in after_hooks().zip(&leases) {
+            let intercept =
+                Intercept::after(&hook.name, &request.name, request.arguments.clone(), reply.clone());
             let withheld = format!("the tool ran, but middleware `{}` withheld its result", hook.name);
-            if let Verdict::Result(replacement) = self.consult(member, &intercept, &call, &withheld).await? {
+            let verdict = self.consult(member, Some(lease), &intercept, pass, &request).await;
+            if let Verdict::Result(replacement) =
+                verdict.map_err(|error| error.within(ErrorKind::Rejected, withheld))?
+            {
                 reply = replacement;
             }
         }
         Ok(Ending::Whole(reply))
     }
 
-    /// A rejection and any failure of the middleware alike become an error that starts with `refusal`.
+    /// `leases` are those of the `after` middleware, which needs the result whole.
+    async fn run_tool(&self, pass: &Pass<'_>, request: Request, leases: &[Lease]) -> Result<Ending, Error> {
+        // A call may queue for long, behind a reload or behind the call that disables its tool.
+        let gate = || {
+            let index = self.view.index();
+            let tool = self.view.visible_tool(&index, pass.tool.item.name())?;
+            if (Arc::ptr_eq(&index, pass.index) || pass.still_holds(&index, tool))
+                && !leases.iter().any(Lease::is_superseded)
+            {
+                return Ok(());
+            }
+            pass.is_outdated.store(true, Ordering::Relaxed);
+            Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("`{}` kept changing while the call waited", tool.item.name()),
+            ))
+        };
+        let audience =
+            Audience { wants_whole: !leases.is_empty(), gate: Some(&gate), ..Audience::of(self.responder) };
+        self.exchange(pass.owner(), request, audience).await
+    }
+
+    /// A rejection, and any failure of the middleware, is an error.
     async fn consult(
         &self,
         member: &Member,
+        lease: Option<&Lease>,
         intercept: &Intercept,
-        call: &Guarded<'_>,
-        refusal: &str,
+        pass: &Pass<'_>,
+        call: &Request,
     ) -> Result<Verdict, Error> {
-        let mut request = intercept.request(call.owner.server.name());
-        request.principal = call.request.principal.clone();
-        request.meta = call.request.meta.clone();
-        request.timeout = call.request.timeout;
-        let verdict = self.exchange(member, request, true).await.and_then(|ending| match ending {
+        let request = Request {
+            principal: call.principal.clone(),
+            meta: call.meta.clone(),
+            timeout: call.timeout,
+            caller: call.caller,
+            ..intercept.request(pass.owner().server.name())
+        };
+        let audience = Audience { wants_whole: true, lease, ..Audience::of(self.responder) };
+        let verdict = self.exchange(member, request, audience).await.and_then(|ending| match ending {
             Ending::Whole(reply) => intercept.verdict(&reply),
             Ending::Streamed(_) => Err(Error::new(ErrorKind::Protocol, "it gave no verdict")),
         });
-        match verdict {
-            Ok(Verdict::Reject(reason)) => {
-                Err(Error::new(ErrorKind::Rejected, format!("{refusal}: {}", clip(&reason, 4096))))
-            }
-            Ok(verdict) => Ok(verdict),
-            Err(error) => Err(error.within(ErrorKind::Rejected, format!("{refusal}, because it failed"))),
+        match verdict.map_err(|error| error.within(ErrorKind::Rejected, "it failed"))? {
+            Verdict::Reject(reason) => Err(Error::new(ErrorKind::Rejected, clip(&reason, 4096))),
+            verdict => Ok(verdict),
         }
     }
 
@@ -115,7 +187,7 @@ impl Pipeline<'_> {
             reference.as_ref().is_some_and(|target| target.get_text("type").as_deref() == Some("ref/prompt"));
         if request.method != Method::GetPrompt && !names_prompt {
             let index = self.view.index_with_uri(&request.name).await;
-            return self.exchange(uri_owner(&index, &request)?, request, false).await;
+            return self.exchange(uri_owner(&index, &request)?, request, Audience::of(self.responder)).await;
         }
 
         let index = self.view.index_with_prompt(&request.name).await?;
@@ -128,18 +200,28 @@ impl Pipeline<'_> {
             None => prompt.item.validate(&request.arguments)?,
         }
         request.name.clone_from(&prompt.own_name);
-        self.exchange(&index.members[prompt.member], request, false).await
+        self.exchange(&index.members[prompt.member], request, Audience::of(self.responder)).await
     }
 
-    async fn exchange(&self, member: &Member, request: Request, wants_whole: bool) -> Result<Ending, Error> {
+    async fn exchange(
+        &self,
+        member: &Member,
+        request: Request,
+        audience: Audience<'_>,
+    ) -> Result<Ending, Error> {
         let apply = |change: &Visibility| self.change_visibility(member, change);
-        let audience = Audience { responder: self.responder, wants_whole, on_visibility: Some(&apply) };
-        member.server.exchange(request, &audience).await
+        // A lease names the process already, and a session's copy may have been dismissed since.
+        let server = if audience.lease.is_some() {
+            self.view.server_of(member).unwrap_or_else(|_| member.server.clone())
+        } else {
+            self.view.server_of(member)?
+        };
+        server.exchange(request, &Audience { on_visibility: Some(&apply), ..audience }).await
     }
 
     fn change_visibility(&self, actor: &Member, change: &Visibility) {
         // A fresh index, since the tool may just have added what it enables.
-        let index = self.view.directory.index();
+        let index = self.view.index();
         let mut unmatched = Vec::new();
         self.view.rules.send_modify(|rules| unmatched = rules.change_as_server(&index, actor, change));
         if let Some(name) = unmatched.first() {
@@ -159,9 +241,8 @@ impl Pipeline<'_> {
 
 fn uri_owner<'a>(index: &'a Index, request: &Request) -> Result<&'a Member, Error> {
     let template = index.templates.get(&request.name).filter(|_| request.method == Method::Complete);
-    let owner = template
-        .map(|template| &index.members[template.member])
-        .or_else(|| index.resource_owner(&request.name));
-    owner
-        .ok_or_else(|| lookup::unknown("resource", &request.name, index.resources.items().map(Resource::uri)))
+    template.map_or_else(
+        || lookup::resource_owner(index, &request.name),
+        |template| Ok(&index.members[template.member]),
+    )
 }

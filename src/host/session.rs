@@ -3,16 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::sync::watch;
-
 use super::Host;
-use super::directory::Directory;
 use super::events::SessionEvents;
-use super::index::Index;
 use super::pipeline::Pipeline;
-use super::visibility::Rules;
+use super::view::View;
 use crate::call::Call;
-use crate::model::{Capabilities, Prompt, Request, Resource, ResourceTemplate, Tool, Visibility};
+use crate::manager::ResourceWatch;
+use crate::model::{Capabilities, Error, Prompt, Request, Resource, ResourceTemplate, Tool, Visibility};
 
 /// Who a session is for.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +17,8 @@ use crate::model::{Capabilities, Prompt, Request, Resource, ResourceTemplate, To
 pub struct SessionOptions {
     principal: Option<Arc<str>>,
     capabilities: Option<Capabilities>,
+    /// List tools whether or not they are enabled, for clients whose list may not depend on their calls.
+    pub(crate) has_fixed_list: bool,
 }
 
 impl SessionOptions {
@@ -49,56 +48,42 @@ pub struct Session {
     view: Arc<View>,
 }
 
-/// The part of a session that its calls share.
-pub(super) struct View {
-    pub(super) directory: Arc<Directory>,
-    pub(super) rules: watch::Sender<Rules>,
-    options: SessionOptions,
-}
-
-impl View {
-    pub(super) fn visible_tools<T: FromIterator<U>, U>(&self, index: &Index, map: impl Fn(&Tool) -> U) -> T {
-        let rules = self.rules.borrow();
-        index.tools.iter().filter(|tool| rules.shows(index, tool)).map(|tool| map(&tool.item)).collect()
-    }
-}
-
 impl Session {
     pub(super) fn new(host: Host, options: SessionOptions) -> Session {
-        let view = View { directory: host.0.directory.clone(), rules: watch::Sender::default(), options };
+        let view = View::new(host.0.directory.clone(), options);
         Session { host, view: Arc::new(view) }
     }
 
     /// The tools that this session may call, under the names to call them by.
     pub async fn tools(&self) -> Vec<Tool> {
-        let index = self.view.directory.listing().await;
-        self.view.visible_tools(&index, Tool::clone)
+        let index = self.view.listing().await;
+        self.view.listed_tools(&index, Tool::clone)
     }
 
     /// One tool, starting only the servers that could offer it. The error is the one that a call would get.
-    pub async fn tool(&self, name: &str) -> Result<Tool, crate::Error> {
+    pub async fn tool(&self, name: &str) -> Result<Tool, Error> {
         let index = self.view.index_with_tool(name).await?;
         self.view.visible_tool(&index, name).map(|tool| tool.item.clone())
     }
 
     /// The prompts of all servers, under the names to get them by.
     pub async fn prompts(&self) -> Vec<Prompt> {
-        self.view.directory.listing().await.prompts.items().cloned().collect()
+        self.view.listing().await.prompts.items().cloned().collect()
     }
 
     /// The resources of all servers.
     pub async fn resources(&self) -> Vec<Resource> {
-        self.view.directory.listing().await.resources.items().cloned().collect()
+        self.view.listing().await.resources.items().cloned().collect()
     }
 
     /// The resource templates of all servers.
     pub async fn templates(&self) -> Vec<ResourceTemplate> {
-        self.view.directory.listing().await.templates.items().cloned().collect()
+        self.view.listing().await.templates.items().cloned().collect()
     }
 
     /// The servers' advice for a model. With several servers, each part is headed by its server's name.
     pub async fn instructions(&self) -> String {
-        let index = self.view.directory.listing().await;
+        let index = self.view.listing().await;
         let parts = index.members.iter().filter_map(|member| {
             let advice = Some(member.catalog.as_ref()?.instructions()).filter(|advice| !advice.is_empty())?;
             Some(if index.members.len() == 1 {
@@ -113,6 +98,9 @@ impl Session {
     /// Starts a call. A tool call must be visible and valid, and passes through middleware.
     pub fn call(&self, mut request: Request) -> Call {
         let view = self.view.clone();
+        if request.caller == 0 {
+            request.caller = view.id;
+        }
         request.principal = view.options.principal.clone();
         request.capabilities = request.capabilities.or_else(|| view.options.capabilities.clone());
         Call::spawn(
@@ -124,6 +112,25 @@ impl Session {
     /// but nothing that a tool does gets past an `Allow` or `Block` list set here.
     pub fn change_visibility(&self, change: Visibility) {
         self.view.rules.send_modify(|rules| rules.change_as_owner(change));
+    }
+
+    /// Asks a resource's server to report its changes as [`SessionEvent::ResourceUpdated`](crate::SessionEvent),
+    /// and starts that server. MCP servers report no others.
+    pub async fn watch_resource(&self, uri: &str) -> Result<ResourceWatch, Error> {
+        let index = self.view.index_with_uri(uri).await;
+        let server = self.view.server_of(super::lookup::resource_owner(&index, uri)?)?;
+        let watch = server.watch(uri);
+        server.running().await.map(|()| watch)
+    }
+
+    /// Tells this session's own MCP servers to ask for its roots again.
+    pub fn roots_changed(&self) {
+        let index = self.view.index();
+        index
+            .members
+            .iter()
+            .filter_map(|member| member.server.existing_seat(self.view.id))
+            .for_each(|seat| seat.roots_changed());
     }
 
     /// What changes for this session from now on, outside any call.

@@ -31,20 +31,20 @@ struct ServerRules {
 
 impl Rules {
     pub(super) fn shows(&self, index: &Index, tool: &Listed<Tool>) -> bool {
-        let name = tool.item.name();
+        let by_owner = || aliases(index, tool).find_map(|name| self.chosen.get(&name).copied());
         let by_tools = || {
             let rules = self.by_server.get(index.members[tool.member].server.name())?;
             rules.shown.get(&tool.own_name).copied().or(rules.hide_the_rest.then_some(false))
         };
-        self.permits(name)
-            && self.chosen.get(name).copied().or_else(by_tools).unwrap_or(!tool.item.is_hidden())
+        let choice = if self.chosen.is_empty() { None } else { by_owner() };
+        self.permits(index, tool) && choice.or_else(by_tools).unwrap_or(!tool.item.is_hidden())
     }
 
-    pub(super) fn permits(&self, name: &str) -> bool {
+    pub(super) fn permits(&self, index: &Index, tool: &Listed<Tool>) -> bool {
         match &self.fence {
             Fence::Open => true,
-            Fence::Allow(names) => names.contains(name),
-            Fence::Block(names) => !names.contains(name),
+            Fence::Allow(names) => names.contains(tool.item.name()),
+            Fence::Block(names) => !aliases(index, tool).any(|name| names.contains(&name)),
         }
     }
 
@@ -82,9 +82,15 @@ impl Rules {
                 (Visibility::Enable(_) | Visibility::Allow(_), is_named) => is_named,
                 (Visibility::Disable(_) | Visibility::Block(_), true) => false,
             };
-            self.chosen.remove(tool.item.name());
+            aliases(index, tool).for_each(|name| _ = self.chosen.remove(&name));
             self.by_server.entry(owner.to_owned()).or_default().shown.insert(tool.own_name.clone(), shown);
         }
         change.tools().iter().map(String::as_str).filter(|name| unmatched.contains(name)).collect()
     }
+}
+
+/// Both names that a tool may be listed under, so that a collision with another does not unblock it.
+fn aliases(index: &Index, tool: &Listed<Tool>) -> impl Iterator<Item = String> + use<> {
+    let owner = &index.members[tool.member];
+    [owner.qualified(&tool.own_name), format!("{}{}", owner.config.prefix, tool.own_name)].into_iter()
 }

@@ -1,6 +1,9 @@
 //! JSON-RPC 2.0 over raw JSON, so that params and results pass through unparsed.
 
+#[cfg(feature = "http")]
+pub(crate) mod headers;
 mod lines;
+pub(crate) mod mcp;
 mod salvage;
 
 pub(crate) use self::lines::LineReader;
@@ -29,6 +32,13 @@ impl Invalid {
         Invalid { is_response: salvage.is_response(), id: salvage.id().filter(is_id), fault }
     }
 
+    /// What a line that is not JSON still gives away.
+    pub(crate) fn garbled(text: &[u8], why: &str) -> Invalid {
+        let mut salvage = Salvage::default();
+        salvage.feed(text);
+        Invalid::salvaged(salvage, Fault::new(code::PARSE_ERROR, why))
+    }
+
     fn too_long(salvage: Salvage, limit: usize) -> Invalid {
         let message = format!("the message is over the limit of {}", Size::of(limit));
         Invalid::salvaged(salvage, Fault::new(code::INVALID_REQUEST, message))
@@ -37,11 +47,7 @@ impl Invalid {
 
 impl Message {
     pub(crate) fn parse(text: bytes::Bytes) -> Result<Message, Invalid> {
-        let json = Json::parse(text.clone()).map_err(|error| {
-            let mut salvage = Salvage::default();
-            salvage.feed(&text);
-            Invalid::salvaged(salvage, Fault::new(code::PARSE_ERROR, error.message()))
-        })?;
+        let json = Json::parse(text.clone()).map_err(|error| Invalid::garbled(&text, error.message()))?;
         let ([version, id, method, params, result, error], repeated) =
             json.pick_checked(["jsonrpc", "id", "method", "params", "result", "error"]);
         let is_response = method.is_none() && (result.is_some() || error.is_some());
@@ -80,7 +86,7 @@ fn is_id(id: &Json) -> bool {
     (id.is_number() || id.is_string()) && id.len() <= salvage::MAX_ID
 }
 
-fn parse_fault(error: &Json) -> Fault {
+pub(crate) fn parse_fault(error: &Json) -> Fault {
     let [code, message, data] = error.pick(["code", "message", "data"]);
     Fault {
         code: code.and_then(|code| code.decode().ok()).unwrap_or(code::INTERNAL_ERROR),

@@ -87,8 +87,8 @@ pub(crate) struct Bulletin {
 }
 
 impl Bulletin {
-    pub(crate) fn new() -> Bulletin {
-        Bulletin { version: AtomicU64::new(0), events: broadcast::Sender::new(256) }
+    pub(crate) fn new(backlog: usize) -> Bulletin {
+        Bulletin { version: AtomicU64::new(0), events: broadcast::Sender::new(backlog) }
     }
 
     /// Differs after any change to a catalog, by the time that anyone can see that change.

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::Clock;
-use super::link::{Incoming, Ticket};
+use super::link::{Incoming, Lease, Ticket};
 use super::server::{Server, idempotency_key};
 use crate::call::{CallEvent, Collector, Ending, OpenPause, Pause, Responder};
 use crate::config::ServerConfig;
@@ -19,6 +19,8 @@ use crate::model::*;
 const MAX_RUNS: u32 = 3;
 /// A call whose answers outgrow this is not run again.
 const MAX_RECORDED_ANSWERS: usize = 8 * MIB;
+/// Requests that the host refuses by itself cost a tool no wait, so it could pile up their answers unread.
+const MAX_REFUSALS: usize = 256;
 const MAX_KEY: usize = 256;
 
 /// Who hears what a call does.
@@ -29,11 +31,15 @@ pub(crate) struct Audience<'a> {
     pub(crate) wants_whole: bool,
     /// Applies a change before anything that the tool sent after it is passed on.
     pub(crate) on_visibility: Option<&'a (dyn Fn(&Visibility) + Sync)>,
+    /// Has the last word each time that the call is about to be sent, however long it has queued.
+    pub(crate) gate: Option<&'a (dyn Fn() -> Result<(), Error> + Sync)>,
+    /// The process to prefer, while it lives.
+    pub(crate) lease: Option<&'a Lease>,
 }
 
 impl<'a> Audience<'a> {
     pub(crate) fn of(responder: &'a Responder) -> Audience<'a> {
-        Audience { responder, wants_whole: false, on_visibility: None }
+        Audience { responder, wants_whole: false, on_visibility: None, gate: None, lease: None }
     }
 }
 
@@ -49,7 +55,9 @@ impl Server {
         }
         let _admitted = self.admit()?;
         // Start-up has its own deadline, so the call's begins after it.
-        self.running().await?;
+        if audience.lease.is_none() {
+            self.running().await?;
+        }
 
         let config = self.config();
         let timeout = request.timeout.map_or(config.timeout, |own| own.min(config.timeout));
@@ -62,10 +70,13 @@ impl Server {
             timeout,
             config,
             recorded: Some(Recorded::default()),
+            interruption: None,
         };
         for _ in 1..MAX_RUNS {
             match exchange.run().await {
-                Err(error) if error.kind() == ErrorKind::Interrupted && exchange.prepare_rerun() => {}
+                Err(error) if error.kind() == ErrorKind::Interrupted && exchange.prepare_rerun() => {
+                    exchange.interruption = Some(error)
+                }
                 ending => return ending,
             }
         }
@@ -83,6 +94,8 @@ struct Exchange<'a> {
     clock: Clock,
     /// `None` once the call can no longer be run again.
     recorded: Option<Recorded>,
+    /// What ended the last run.
+    interruption: Option<Error>,
 }
 
 #[derive(Default)]
@@ -97,6 +110,7 @@ struct Run {
     stream: Option<Stream>,
     pauses: Vec<Waiting>,
     collector: Collector,
+    refusals: usize,
 }
 
 #[derive(Default)]
@@ -117,10 +131,9 @@ impl Exchange<'_> {
     async fn run(&mut self) -> Result<Ending, Error> {
         let deadline = sleep_until(self.clock.deadline());
         tokio::pin!(deadline);
-        let ticket = timeout_at(self.clock.deadline(), self.server.dispatch(&self.request)).await;
-        let ticket =
-            ticket.map_err(|_| self.timed_out(" while it waited for the server; it never ran"))??;
-        let mut run = Run { ticket, stream: None, pauses: Vec::new(), collector: Collector::default() };
+        let ticket = self.dispatch().await?;
+        let mut run =
+            Run { ticket, stream: None, pauses: Vec::new(), collector: Collector::default(), refusals: 0 };
         loop {
             // A tool that ignores cancellation may take the time it had anyway.
             let working_until = if self.clock.is_paused() { Instant::now() } else { self.clock.deadline() };
@@ -152,6 +165,21 @@ impl Exchange<'_> {
                 self.report_dropped(&run);
                 return ending;
             }
+        }
+    }
+
+    async fn dispatch(&self) -> Result<Ticket, Error> {
+        if let Some(ticket) = self.audience.lease.and_then(|lease| lease.open(&self.request)) {
+            return Ok(ticket);
+        }
+        let sending =
+            self.server.dispatch(&self.request, || self.audience.gate.map_or(Ok(()), |gate| gate()));
+        match (timeout_at(self.clock.deadline(), sending).await, &self.interruption) {
+            (Ok(Ok(ticket)), _) => Ok(ticket),
+            // Whatever stops a second run, the caller must hear that there was a first.
+            (_, Some(interruption)) => Err(interruption.clone()),
+            (Ok(Err(error)), None) => Err(error),
+            (Err(_), None) => Err(self.timed_out(" while it waited for the server; it never ran")),
         }
     }
 
@@ -259,7 +287,10 @@ impl Exchange<'_> {
                 Err(fault) => refused.push(Answer { key: request.key, outcome: Err(fault), params: None }),
             }
         }
-        if asked.is_empty() {
+        run.refusals += refused.len().max(usize::from(asked.is_empty()));
+        if run.refusals > MAX_REFUSALS {
+            return Err(violation(&format!("it kept asking after the limit of {MAX_REFUSALS} refusals")));
+        } else if asked.is_empty() {
             run.ticket.answer(refused);
             return Ok(None);
         }
@@ -300,7 +331,7 @@ impl Exchange<'_> {
         let is_allowed =
             self.request.method == Method::CallTool && (is_resumable || self.config.retry.matches(name));
         let Some(recorded) = self.recorded.as_mut().filter(|_| is_allowed) else { return false };
-        if self.server.status().state == super::ServerState::Stopped {
+        if self.server.state() == super::ServerState::Stopped {
             return false;
         }
         Arc::make_mut(&mut self.request).answers.append(&mut recorded.answers);

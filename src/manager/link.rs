@@ -35,10 +35,15 @@ pub(super) struct Link {
 #[derive(Default)]
 struct State {
     is_sealed: bool,
+    is_closed: bool,
+    leases: usize,
     last_id: CallId,
     routes: FxHashMap<CallId, Route>,
     slots_taken: usize,
-    /// A few small messages for each route at most: its request, answers, credit and cancellation.
+    /// Ended calls that keep their slots until their tasks have applied their visibility changes, which the
+    /// next call in the queue must see.
+    lingering: Vec<CallId>,
+    /// Emptied on each of the worker's turns.
     outbox: Vec<ToServer>,
     worker: Option<Waker>,
 }
@@ -48,6 +53,7 @@ struct Route {
     caller: Caller,
     credit: usize,
     holds_slot: bool,
+    changes_visibility: bool,
 }
 
 enum Caller {
@@ -78,23 +84,57 @@ impl Link {
         if state.is_sealed { usize::MAX } else { state.slots_taken }
     }
 
+    pub(super) fn has_room_for(&self, request: &Request) -> bool {
+        self.admits(&lock(&self.state), request, false)
+    }
+
+    fn admits(&self, state: &State, request: &Request, is_leased: bool) -> bool {
+        let is_open = if is_leased { !state.is_closed } else { !state.is_sealed };
+        is_open
+            && (request.method.is_intercept() || state.slots_taken < self.slots)
+            && state.routes.len() < MAX_CALLS
+    }
+
+    /// The last call's id, if nothing is going on.
+    pub(super) fn idle_since_call(&self) -> Option<CallId> {
+        let state = lock(&self.state);
+        (state.routes.is_empty() && state.leases == 0).then_some(state.last_id)
+    }
+
+    pub(super) fn lease(self: &Arc<Self>) -> Option<Lease> {
+        let mut state = lock(&self.state);
+        if state.is_sealed {
+            return None;
+        }
+        state.leases += 1;
+        Some(Lease(self.clone()))
+    }
+
+    /// Sends a message that belongs to no call.
+    pub(super) fn post(&self, message: ToServer) {
+        lock(&self.state).send(message);
+    }
+
     /// Sends the request, unless the link is full or sealed.
-    pub(super) fn open(self: &Arc<Self>, request: &Arc<Request>) -> Option<Ticket> {
+    pub(super) fn open(self: &Arc<Self>, request: &Arc<Request>, is_leased: bool) -> Option<Ticket> {
         let holds_slot = !request.method.is_intercept();
         let mut state = lock(&self.state);
-        if state.is_sealed
-            || (holds_slot && state.slots_taken >= self.slots)
-            || state.routes.len() >= MAX_CALLS
-        {
+        if !self.admits(&state, request, is_leased) {
             return None;
         }
         state.last_id += 1;
         state.slots_taken += usize::from(holds_slot);
         let id = state.last_id;
         let (sender, inbox) = mailbox();
-        state
-            .routes
-            .insert(id, Route { caller: Caller::Waiting(sender.clone()), credit: STREAM_WINDOW, holds_slot });
+        state.routes.insert(
+            id,
+            Route {
+                caller: Caller::Waiting(sender.clone()),
+                credit: STREAM_WINDOW,
+                holds_slot,
+                changes_visibility: false,
+            },
+        );
         state.send(ToServer::Request(id, request.clone()));
         Some(Ticket {
             link: self.clone(),
@@ -117,6 +157,7 @@ impl Link {
     pub(super) fn close(&self, error: &Error) {
         self.seal();
         let mut state = lock(&self.state);
+        state.is_closed = true;
         for (_, route) in state.routes.drain() {
             if let Caller::Waiting(inbox) = route.caller {
                 inbox.send(Incoming::Server(CallMessage::Reply(Err(error.clone()))), 0);
@@ -135,7 +176,9 @@ impl Link {
     /// Whether the link is sealed and nobody waits on it any more.
     pub(super) fn is_drained(&self) -> bool {
         let state = lock(&self.state);
-        state.is_sealed && state.routes.values().all(|route| matches!(route.caller, Caller::Gone { .. }))
+        state.is_sealed
+            && (state.leases == 0 || state.is_closed)
+            && state.routes.values().all(|route| matches!(route.caller, Caller::Gone { .. }))
     }
 
     pub(super) fn has_overdue_call(&self, now: Instant) -> bool {
@@ -153,11 +196,47 @@ impl Link {
             return Err(if was_issued { "it had ended already" } else { "the host never made it" });
         };
         route.deliver(message);
-        if is_last {
-            state.slots_taken -= state.routes.remove(&id).map_or(0, |route| usize::from(route.holds_slot));
-            self.slot_freed.notify_waiters();
+        if is_last
+            && let Some(route) = state.routes.remove(&id)
+            && route.holds_slot
+        {
+            if route.changes_visibility && matches!(route.caller, Caller::Waiting(_)) {
+                state.lingering.push(id);
+            } else {
+                self.free_slot(&mut state);
+            }
         }
         Ok(())
+    }
+
+    fn free_slot(&self, state: &mut State) {
+        state.slots_taken -= 1;
+        self.slot_freed.notify_waiters();
+    }
+}
+
+/// Keeps a process for middleware that a running call will need, through a reload or an orderly stop.
+pub(crate) struct Lease(Arc<Link>);
+
+impl Lease {
+    /// Whether the process lives on for this lease's sake only.
+    pub(crate) fn is_superseded(&self) -> bool {
+        let state = lock(&self.0.state);
+        state.is_sealed && !state.is_closed
+    }
+
+    pub(super) fn open(&self, request: &Arc<Request>) -> Option<Ticket> {
+        self.0.open(request, true)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        state.leases -= 1;
+        if state.is_sealed {
+            state.wake_worker();
+        }
     }
 }
 
@@ -178,6 +257,7 @@ impl Route {
     fn deliver(&mut self, message: CallMessage) {
         let Caller::Waiting(inbox) = &self.caller else { return };
         let weight = message.weight();
+        self.changes_visibility |= matches!(message, CallMessage::Visibility(_));
         let violation = match message {
             CallMessage::Chunk(_) if weight > self.credit => "it streamed past its credit",
             CallMessage::Chunk(_) => {
@@ -256,6 +336,9 @@ impl Drop for Ticket {
         if let Some(route) = state.routes.get_mut(&self.id) {
             route.caller = Caller::Gone { overdue_at: self.overdue_at.unwrap_or_else(Instant::now) };
             state.send(ToServer::Cancel(self.id, self.reason));
+        } else if let Some(position) = state.lingering.iter().position(|id| *id == self.id) {
+            state.lingering.swap_remove(position);
+            self.link.free_slot(&mut state);
         }
     }
 }

@@ -3,18 +3,23 @@
 //! A supervisor task decides when processes start. A worker task owns each process and its connection. Each
 //! call runs as an exchange in its caller's task, and reaches a worker through that worker's link.
 
+mod cache;
 mod clock;
 mod events;
 mod exchange;
 mod intercept;
 mod link;
 mod restart;
+mod seats;
 mod server;
+mod start;
 mod supervisor;
+mod watch;
 mod worker;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
@@ -24,9 +29,11 @@ pub(crate) use self::events::Bulletin;
 pub use self::events::{ServerEvent, ServerEvents};
 pub(crate) use self::exchange::Audience;
 pub use self::intercept::{Intercept, Verdict};
+pub(crate) use self::link::Lease;
 pub(crate) use self::server::Server;
 pub use self::server::{ServerState, ServerStatus};
-use self::supervisor::{Command, Supervisor};
+use self::supervisor::{Command, Done, Supervisor};
+pub use self::watch::ResourceWatch;
 use crate::call::Call;
 use crate::config::ServerConfig;
 use crate::driver::{Connection, NativeDriver};
@@ -107,16 +114,34 @@ impl Manager {
     }
 
     /// Like [`reload`](Manager::reload), with other settings. The server keeps its name.
-    pub async fn reload_with(&self, mut config: ServerConfig) -> Result<(), Error> {
+    pub async fn reload_with(&self, config: ServerConfig) -> Result<(), Error> {
+        self.begin_reload(config).await.await
+    }
+
+    /// Returns once the reload has its place in line, with a future for its result.
+    pub(crate) async fn begin_reload(
+        &self,
+        mut config: ServerConfig,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
         config.name = self.name().to_owned();
-        self.command(|done| Command::Reload(Some(config.into()), done)).await
+        self.submit(Box::new(|done| Command::Reload(Some(config.into()), done))).await
     }
 
     /// Refuses new calls, gives running ones the server's `stop_timeout` to finish, and returns when every
     /// process is gone. The stop goes on if the future is dropped.
     pub async fn stop(&self) {
+        self.stop_within(Some(self.server.config().stop_timeout)).await;
+    }
+
+    async fn stop_within(&self, patience: Option<Duration>) {
         // An error means that the supervisor, and with it every process, is gone already.
-        let _ = self.command(Command::Stop).await;
+        let _ = self.command(move |done| Command::Stop(patience, done)).await;
+    }
+
+    /// Asks the server to report changes to a resource as [`ServerEvent::ResourceChanged`]. Only MCP servers
+    /// need asking, and only while they run.
+    pub fn watch_resource(&self, uri: &str) -> ResourceWatch {
+        self.server.watch(uri)
     }
 
     /// How the server is doing.
@@ -133,10 +158,18 @@ impl Manager {
         &self.server
     }
 
-    async fn command(&self, command: impl FnOnce(supervisor::Done) -> Command) -> Result<(), Error> {
+    async fn command(&self, command: impl FnOnce(Done) -> Command + Send + 'static) -> Result<(), Error> {
+        self.submit(Box::new(command)).await.await
+    }
+
+    async fn submit(
+        &self,
+        command: Box<dyn FnOnce(Done) -> Command + Send>,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
         let (done, result) = oneshot::channel();
         let _ = self.commands.send(command(done)).await;
-        result.await.unwrap_or_else(|_| Err(self.server.stopped()))
+        let stopped = self.server.stopped();
+        async { result.await.unwrap_or(Err(stopped)) }
     }
 }
 

@@ -1,13 +1,18 @@
 //! The state that a server's supervisor, workers and calls share.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, broadcast};
 
+use super::cache::CacheEntry;
 use super::events::{Bulletin, ServerEvent, ServerEvents};
-use super::link::{Link, Ticket};
-use crate::config::ServerConfig;
+use super::link::{Lease, Link, Ticket};
+use super::seats::Seats;
+use crate::config::{Launch, ServerConfig, Share};
+use crate::driver::ToServer;
 use crate::model::limits::MAX_CALLS;
 use crate::model::{Catalog, Error, ErrorKind, Request, lock};
 
@@ -35,7 +40,7 @@ pub enum ServerState {
 pub struct ServerStatus {
     /// Where it is in its life.
     pub state: ServerState,
-    /// The processes that take new calls.
+    /// The processes that take new calls, sessions' own included.
     pub pids: Vec<u32>,
     /// How many of its processes have crashed or failed to start.
     pub failures: u64,
@@ -57,6 +62,13 @@ pub(crate) struct Server {
     /// Allocated for the first subscriber.
     events: OnceLock<broadcast::Sender<ServerEvent>>,
     bulletin: Option<Arc<Bulletin>>,
+    /// A call found every process busy.
+    pub(super) wants_more: AtomicBool,
+    /// See [`Start::is_wary`](crate::driver::Start::is_wary).
+    pub(super) is_wary: AtomicBool,
+    /// It is one session's copy of a server.
+    pub(super) is_private: bool,
+    pub(super) seats: Mutex<Seats>,
 }
 
 pub(super) struct Pool {
@@ -67,29 +79,65 @@ pub(super) struct Pool {
     pub(super) last_failure: Option<Error>,
     /// Outlives the process that sent it, so that a crash does not change the list of tools.
     catalog: Option<Arc<Catalog>>,
+    /// No process has confirmed the catalog yet.
+    is_cached: bool,
+    /// How many subscribers each URI has.
+    pub(super) watched: BTreeMap<String, usize>,
+}
+
+impl Pool {
+    pub(super) fn watch_list(&self) -> ToServer {
+        ToServer::Watch(self.watched.keys().cloned().collect())
+    }
+
+    pub(super) fn can_grow(&self) -> bool {
+        let is_pooled = matches!(self.config.launch, Launch::Local(..));
+        is_pooled && self.links.len() < self.config.workers.unwrap_or(1) as usize
+    }
 }
 
 impl Server {
     pub(super) fn new(config: ServerConfig, bulletin: Option<Arc<Bulletin>>) -> Arc<Server> {
-        let name = config.name.clone();
-        let pool = Pool {
-            state: ServerState::Idle,
-            config: config.into(),
-            links: Vec::new(),
-            failures: 0,
-            last_failure: None,
-            catalog: None,
-        };
-        Arc::new(Server {
-            name,
-            pool: Mutex::new(pool),
+        let cached = CacheEntry::of(&config).and_then(|entry| entry.load());
+        Arc::new(Server::with_catalog(config.into(), cached.map(Arc::new), bulletin))
+    }
+
+    pub(super) fn private(
+        config: Arc<ServerConfig>,
+        catalog: Option<Arc<Catalog>>,
+        bulletin: Arc<Bulletin>,
+    ) -> Arc<Server> {
+        Arc::new(Server { is_private: true, ..Server::with_catalog(config, catalog, Some(bulletin)) })
+    }
+
+    fn with_catalog(
+        config: Arc<ServerConfig>,
+        catalog: Option<Arc<Catalog>>,
+        bulletin: Option<Arc<Bulletin>>,
+    ) -> Server {
+        Server {
+            name: config.name.clone(),
+            pool: Mutex::new(Pool {
+                state: ServerState::Idle,
+                config,
+                links: Vec::new(),
+                failures: 0,
+                last_failure: None,
+                is_cached: catalog.is_some(),
+                catalog,
+                watched: BTreeMap::new(),
+            }),
             changed: Arc::default(),
             demand: Notify::new(),
             queue: <_>::default(),
             admitted: Semaphore::new(MAX_CALLS),
             events: OnceLock::new(),
             bulletin,
-        })
+            wants_more: AtomicBool::new(false),
+            is_wary: AtomicBool::new(false),
+            is_private: false,
+            seats: Mutex::default(),
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -106,18 +154,36 @@ impl Server {
         (pool.config.clone(), pool.catalog.clone())
     }
 
-    pub(crate) fn status(&self) -> ServerStatus {
+    pub(super) fn state(&self) -> ServerState {
+        lock(&self.pool).state
+    }
+
+    pub(super) fn status(&self) -> ServerStatus {
+        let private = self.seat_pids();
         let pool = lock(&self.pool);
         ServerStatus {
             state: pool.state,
-            pids: pool.links.iter().filter_map(|link| link.pid()).collect(),
+            pids: pool.links.iter().filter_map(|link| link.pid()).chain(private).collect(),
             failures: pool.failures,
             last_failure: pool.last_failure.clone(),
         }
     }
 
-    /// Lets a start begin, so that several servers can be waited for one after the other.
-    pub(crate) fn wake(&self) {
+    /// Where sessions have their own copies, the shared one runs only to say what it offers.
+    pub(super) fn idle_timeout(&self, config: &ServerConfig) -> Option<Duration> {
+        let only_lists = config.share == Share::Session && self.bulletin.is_some() && !self.is_private;
+        if only_lists { Some(Duration::from_millis(200)) } else { config.idle_timeout }
+    }
+
+    /// Lets a start begin, without waiting for it.
+    pub(super) fn wake(&self) {
+        self.ask_for_process(&mut lock(&self.pool));
+    }
+
+    fn ask_for_process(&self, pool: &mut Pool) {
+        if pool.state == ServerState::Idle {
+            pool.state = ServerState::Starting;
+        }
         self.demand.notify_one();
     }
 
@@ -125,8 +191,17 @@ impl Server {
         self.wait_for(|pool| pool.catalog.clone()).await
     }
 
-    pub(super) async fn running(&self) -> Result<(), Error> {
+    /// Starts the server if its catalog is only known from the cache.
+    pub(crate) async fn confirm_catalog(&self) -> Result<(), Error> {
+        self.wait_for(|pool| (!pool.is_cached).then_some(())).await
+    }
+
+    pub(crate) async fn running(&self) -> Result<(), Error> {
         self.wait_for(|pool| pool.links.iter().any(|link| link.is_accepting()).then_some(())).await
+    }
+
+    pub(crate) async fn lease(&self) -> Result<Lease, Error> {
+        self.wait_for(|pool| pool.links.iter().find_map(Link::lease)).await
     }
 
     pub(super) fn admit(&self) -> Result<SemaphorePermit<'_>, Error> {
@@ -136,10 +211,39 @@ impl Server {
         })
     }
 
-    /// Sends the request to the least busy process, once one has room.
-    pub(super) async fn dispatch(&self, request: &Arc<Request>) -> Result<Ticket, Error> {
+    /// Sends the request to the least busy process, once one has room and if `gate` then still agrees.
+    pub(super) async fn dispatch(
+        &self,
+        request: &Arc<Request>,
+        gate: impl Fn() -> Result<(), Error>,
+    ) -> Result<Ticket, Error> {
         let _turn = if request.method.is_intercept() { None } else { Some(self.queue.lock().await) };
-        self.wait_for(|pool| pool.links.iter().min_by_key(|link| link.load())?.open(request)).await
+        let least_busy = |pool: &Pool| {
+            let link = pool.links.iter().min_by_key(|link| link.load())?;
+            if pool.can_grow() && link.load() > 0 && !request.method.is_intercept() {
+                self.wants_more.store(true, Ordering::Relaxed);
+                self.demand.notify_one();
+            }
+            link.has_room_for(request).then(|| link.clone())
+        };
+        loop {
+            let link = self.wait_for(least_busy).await?;
+            gate()?;
+            // Fails if a reload came in between, in which case the gate is asked again.
+            if let Some(ticket) = link.open(request, false) {
+                return Ok(ticket);
+            }
+        }
+    }
+
+    /// Takes a process out of the pool without counting it as a failure.
+    pub(super) fn withdraw(&self, link: &Arc<Link>) {
+        self.update(|pool| {
+            pool.links.retain(|other| !Arc::ptr_eq(other, link));
+            if pool.links.is_empty() && pool.state == ServerState::Running {
+                pool.state = ServerState::Idle;
+            }
+        });
     }
 
     /// Asks for a process until `find` succeeds, or none is coming.
@@ -147,7 +251,7 @@ impl Server {
         loop {
             let changed = self.changed.notified();
             {
-                let pool = lock(&self.pool);
+                let mut pool = lock(&self.pool);
                 if let Some(found) = find(&pool) {
                     return Ok(found);
                 }
@@ -159,7 +263,7 @@ impl Server {
                             failure.within(ErrorKind::Unavailable, "in a crash loop, to be retried later")
                         );
                     }
-                    _ => self.wake(),
+                    _ => self.ask_for_process(&mut pool),
                 }
             }
             changed.await;
@@ -189,6 +293,7 @@ impl Server {
         let (new_catalog, has_changed) = self.update(|pool| {
             let config = pool.config.clone();
             change(pool);
+            pool.is_cached &= catalog.is_none();
             let new_catalog = catalog.filter(|new| pool.catalog.as_deref() != Some(new)).map(Arc::new);
             pool.catalog = new_catalog.clone().or(pool.catalog.take());
             let has_changed = new_catalog.is_some() || config != pool.config;

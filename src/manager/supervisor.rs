@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
@@ -16,15 +17,17 @@ use super::server::{Server, ServerState};
 use super::worker::{Ended, Worker};
 use crate::config::ServerConfig;
 use crate::driver::Connection;
-use crate::model::{Catalog, Error, ErrorKind};
+use crate::model::{Catalog, Error, ErrorKind, lock};
+use crate::process;
 
 pub(super) type Done = oneshot::Sender<Result<(), Error>>;
 
 pub(super) enum Command {
-    /// Undoes a stop.
+    /// Undoes a stop, or a failure that is not retried by itself.
     Resume(Done),
     Reload(Option<Arc<ServerConfig>>, Done),
-    Stop(Done),
+    /// Gives running calls this long, or as long as they take.
+    Stop(Option<Duration>, Done),
 }
 
 pub(super) struct Supervisor {
@@ -91,11 +94,14 @@ impl Supervisor {
     }
 
     async fn obey(&mut self, command: Command) {
-        let is_stopped = self.server.inspect(|pool| pool.state == ServerState::Stopped);
+        let is_stopped = self.server.state() == ServerState::Stopped;
         // Nobody may be waiting for the answer any more, which is why sending it may fail.
         match command {
             Command::Resume(done) => {
-                if is_stopped && !matches!(self.source, Source::Given(None)) {
+                let has_given_up = self.server.state() == ServerState::Failed
+                    && self.retry_at.is_none()
+                    && self.starting.is_none();
+                if (is_stopped || has_given_up) && !matches!(self.source, Source::Given(None)) {
                     self.server.update(|pool| pool.state = ServerState::Idle);
                 }
                 let _ = done.send(Ok(()));
@@ -115,16 +121,19 @@ impl Supervisor {
                 self.restarts = Restarts::default();
                 self.begin_start(config.unwrap_or(earlier), reloaders);
             }
-            Command::Stop(done) => {
-                self.stop().await;
+            Command::Stop(patience, done) => {
+                self.stop(patience).await;
                 let _ = done.send(Ok(()));
             }
         }
     }
 
     fn meet_demand(&mut self) {
-        let is_wanted =
-            self.server.inspect(|pool| pool.state != ServerState::Stopped && pool.links.is_empty());
+        let is_wanted = self.server.inspect(|pool| match pool.state {
+            ServerState::Starting => true,
+            ServerState::Running => pool.can_grow() && self.server.wants_more.load(Ordering::Relaxed),
+            _ => false,
+        });
         if is_wanted && self.starting.is_none() && self.retry_at.is_none() {
             self.begin_start(self.server.config(), Vec::new());
         }
@@ -143,7 +152,7 @@ impl Supervisor {
             }
         });
         self.retry_at = None;
-        let handshake = Box::pin(Worker::start(self.server.clone(), config.clone(), given));
+        let handshake = Box::pin(super::start::start(self.server.clone(), config.clone(), given));
         self.starting = Some(Starting { handshake, config, reloaders });
     }
 
@@ -176,10 +185,17 @@ impl Supervisor {
             if is_reload {
                 pool.links.drain(..).for_each(|old| old.seal());
             }
+            if !pool.watched.is_empty() {
+                worker.link.post(pool.watch_list());
+            }
             pool.links.push(worker.link.clone());
             pool.config = config;
             pool.state = ServerState::Running;
         });
+        if is_reload {
+            self.server.dismiss_seats(None);
+        }
+        self.server.wants_more.store(false, Ordering::Relaxed);
         self.retry_at = None;
         self.links.push(worker.link.clone());
         self.workers.spawn(worker.run());
@@ -204,6 +220,12 @@ impl Supervisor {
         {
             (Source::Given(_), _) if state == ServerState::Failed => (state, None),
             (Source::Given(_), _) => (ServerState::Stopped, None),
+            // Trying again would change nothing, unless the server ran before and its files are in flux.
+            (Source::Program, _)
+                if error.kind() == ErrorKind::Config && self.server.snapshot().1.is_none() =>
+            {
+                (state, None)
+            }
             (Source::Program, Next::Restart(delay)) => (state, Some(delay)),
             (Source::Program, Next::CrashLoop(delay)) => (ServerState::CrashLoop, Some(delay)),
         };
@@ -220,15 +242,22 @@ impl Supervisor {
         }
     }
 
-    async fn stop(&mut self) {
+    async fn stop(&mut self, patience: Option<Duration>) {
         self.refuse_calls();
         self.starting = None;
         self.retry_at = None;
         self.restarts = Restarts::default();
-        if timeout(self.server.config().stop_timeout, self.join_workers()).await.is_err() {
-            self.interrupt_calls();
-            self.join_workers().await;
-        }
+        self.server.dismiss_seats(patience);
+        let seats = self.server.take_leaving().join_all();
+        let patience = patience.unwrap_or(Duration::MAX);
+        let own = async {
+            if timeout(patience, self.join_workers()).await.is_err() {
+                self.interrupt_calls();
+                self.join_workers().await;
+            }
+        };
+        // Only copies that an earlier reload dismissed can take longer, and dropping them kills them.
+        let _ = tokio::join!(own, timeout(patience.saturating_add(process::STOP_TIME), seats));
         self.links.clear();
         self.server.emit(ServerEvent::Stopped);
     }
@@ -258,5 +287,6 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         self.refuse_calls();
         self.interrupt_calls();
+        drop(std::mem::take(&mut *lock(&self.server.seats)));
     }
 }

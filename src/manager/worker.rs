@@ -1,5 +1,6 @@
-//! The task that owns one process and its connection, from the handshake to its death.
+//! The task that owns one process and its connection, once the handshake is over.
 
+use std::convert::Infallible;
 use std::future::{pending, poll_fn};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,9 +13,9 @@ use super::events::ServerEvent;
 use super::link::Link;
 use super::server::Server;
 use crate::config::ServerConfig;
-use crate::driver::{Connection, Disconnect, Driver, FromServer, Start, ToServer};
+use crate::driver::{Connection, Disconnect, Driver, FromServer, ToServer};
 use crate::model::names::clip;
-use crate::model::{Catalog, Error, ErrorKind};
+use crate::model::{Error, ErrorKind};
 use crate::process::{Exit, Process};
 
 /// Messages handled before other tasks get a turn.
@@ -41,73 +42,22 @@ pub(super) struct Ended {
 }
 
 /// Why a process is of no more use.
-enum Failure {
+pub(super) enum Failure {
     Disconnected(Disconnect),
     /// It missed a deadline; the text is the rest of a sentence about it.
     Silent(String),
 }
 
 impl Worker {
-    /// Starts a process, unless a connection is given, and waits for its handshake.
-    pub(super) async fn start(
+    pub(super) fn new(
         server: Arc<Server>,
         config: Arc<ServerConfig>,
-        given: Option<Connection>,
-    ) -> Result<(Worker, Catalog), Error> {
-        let failed = |error: Error| {
-            let kind =
-                if error.kind() == ErrorKind::Config { ErrorKind::Config } else { ErrorKind::Unavailable };
-            error.within(kind, format!("server `{}` failed to start", config.name))
-        };
-        let log = server.clone();
-        let output = Arc::new(move |line: &str| log.emit(ServerEvent::Output(line.to_owned())));
-        let Connection { mut driver, mut process } = match given {
-            Some(connection) => connection,
-            None => timeout(
-                config.start_timeout.max(5 * SETTLE),
-                Connection::launch(Start {
-                    config: config.clone(),
-                    output,
-                    is_private: false,
-                    is_wary: false,
-                }),
-            )
-            .await
-            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Io, "its launcher did not answer")))
-            .map_err(failed)?,
-        };
-
-        let handshake = async {
-            tokio::select! {
-                biased;
-                message = poll_fn(|cx| driver.poll_receive(cx)) => message,
-                _ = exit_and_settle(&mut process) => Err(Disconnect::Closed),
-            }
-        };
-        let failure = match timeout(config.start_timeout, handshake).await {
-            Ok(Ok(FromServer::Ready { catalog, concurrency })) => {
-                let link = server.new_link(process.as_ref().map(Process::pid), concurrency);
-                let traffic = Traffic { driver, batch: Vec::new(), ticks_since_ping: None, warnings: 0 };
-                return Ok((Worker { server, config, link, traffic, process }, catalog));
-            }
-            Ok(Ok(_)) => {
-                Failure::Disconnected(Disconnect::Violation("spoke before its handshake".to_owned()))
-            }
-            Ok(Err(disconnect)) => Failure::Disconnected(disconnect),
-            Err(_) => {
-                Failure::Silent(format!("was not ready within {}", format_duration(config.start_timeout)))
-            }
-        };
-        let was_silent = matches!(failure, Failure::Silent(_));
-        let (error, exit) = post_mortem("it", failure, process).await;
-        Err(failed(match exit {
-            Some(Exit::Code(0)) => error.with_hint(
-                "a tool must serve on its standard input until that closes: end the file with `server.run()`, \
-                 and do not start it with `&` or through a file watcher",
-            ),
-            _ if was_silent => error.with_hint("if it only needs longer, raise `start_timeout`"),
-            _ => error,
-        }))
+        link: Arc<Link>,
+        connection: Connection,
+    ) -> Worker {
+        let traffic =
+            Traffic { driver: connection.driver, batch: Vec::new(), ticks_since_ping: None, warnings: 0 };
+        Worker { server, config, link, traffic, process: connection.process }
     }
 
     pub(super) async fn run(mut self) -> Ended {
@@ -145,11 +95,13 @@ impl Worker {
         let mut ticks = interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let exit = exit_and_settle(process);
-        tokio::pin!(exit);
+        let idling = retire_when_idle(server, link, server.idle_timeout(config));
+        tokio::pin!(exit, idling);
         loop {
             let now = tokio::select! {
                 biased;
                 now = ticks.tick() => now,
+                never = &mut idling => match never {},
                 () = &mut exit => return Err(Failure::Disconnected(Disconnect::Closed)),
                 over = poll_fn(|cx| traffic.poll(cx, server, link)) => return over.map_err(Failure::Disconnected),
             };
@@ -163,12 +115,32 @@ impl Worker {
                 server.emit(ServerEvent::Warning(
                     "replacing its process, which is stuck in a cancelled call".into(),
                 ));
-                server.update(|pool| pool.links.retain(|other| !Arc::ptr_eq(other, link)));
                 link.seal();
+                server.withdraw(link);
                 server.wake();
             }
         }
     }
+}
+
+/// Seals the link once it has had no use for `limit`.
+async fn retire_when_idle(server: &Server, link: &Arc<Link>, limit: Option<Duration>) -> Infallible {
+    if let Some(limit) = limit {
+        // Sampled, so that calls need not read the clock.
+        let (mut last_seen, mut quiet_ticks) = (None, 0);
+        loop {
+            tokio::time::sleep(limit / TICKS_PER_TIMEOUT).await;
+            let seen = link.idle_since_call().filter(|_| server.inspect(|pool| pool.watched.is_empty()));
+            quiet_ticks = if seen.is_some() && seen == last_seen { quiet_ticks + 1 } else { 0 };
+            last_seen = seen;
+            if quiet_ticks == TICKS_PER_TIMEOUT {
+                break;
+            }
+        }
+        link.seal();
+        server.withdraw(link);
+    }
+    pending().await
 }
 
 /// Moves messages between a driver and a link.
@@ -232,7 +204,7 @@ impl Traffic {
 }
 
 /// Resolves a moment after the process exits, in case something still holds its connection open.
-async fn exit_and_settle(process: &mut Option<Process>) {
+pub(super) async fn exit_and_settle(process: &mut Option<Process>) {
     match process {
         Some(process) => _ = process.exited().await,
         None => pending().await,
@@ -241,7 +213,11 @@ async fn exit_and_settle(process: &mut Option<Process>) {
 }
 
 /// Kills what is left of the process, and says what became of it.
-async fn post_mortem(subject: &str, failure: Failure, mut process: Option<Process>) -> (Error, Option<Exit>) {
+pub(super) async fn post_mortem(
+    subject: &str,
+    failure: Failure,
+    mut process: Option<Process>,
+) -> (Error, Option<Exit>) {
     let exit = match (&failure, &mut process) {
         (Failure::Disconnected(Disconnect::Closed), Some(process)) => {
             timeout(SETTLE, process.exited()).await.ok()

@@ -1,13 +1,29 @@
 //! What each MCP request means, for the methods that need no memory of the client.
 
+use std::time::Duration;
+
 use serde_json::json;
 
+use super::render;
+use crate::crypto;
 use crate::host::Session;
+use crate::jsonrpc::mcp::{CALLS, Era};
 use crate::model::json::Object;
-use crate::model::{Fault, Json, Method, Request, code};
+use crate::model::limits::MIB;
+use crate::model::names::clip;
+use crate::model::*;
 
-pub(super) fn server_info() -> Json {
-    json!({ "name": "toolbay", "version": env!("CARGO_PKG_VERSION") }).into()
+/// Generous, because many clients read the first page only.
+const PAGE_ENTRIES: usize = 1000;
+const PAGE_BYTES: usize = 4 * MIB;
+/// Clients give the opening exchange little time, so a slow server's advice is left out.
+const INSTRUCTIONS_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) async fn with_instructions(session: &Session, greeting: Json) -> Json {
+    match tokio::time::timeout(INSTRUCTIONS_PATIENCE, session.instructions()).await {
+        Ok(advice) if !advice.is_empty() => greeting.with("instructions", &Json::string(&advice)),
+        _ => greeting,
+    }
 }
 
 /// Everything is declared, since a reload can add any kind of thing later.
@@ -24,14 +40,7 @@ pub(super) fn capabilities() -> Json {
 
 /// The request to pass to the session, if `method` is one that reaches a server.
 pub(super) fn call(method: &str, params: &Json) -> Option<Result<Request, Fault>> {
-    let method = match method {
-        "tools/call" => Method::CallTool,
-        "resources/read" => Method::ReadResource,
-        "prompts/get" => Method::GetPrompt,
-        "completion/complete" => Method::Complete,
-        _ => return None,
-    };
-    Some(request(method, params))
+    CALLS.iter().find(|(_, name)| *name == method).map(|(method, _)| request(*method, params))
 }
 
 fn request(method: Method, params: &Json) -> Result<Request, Fault> {
@@ -61,25 +70,50 @@ fn request(method: Method, params: &Json) -> Result<Request, Fault> {
     Ok(Request { meta, ..Request::new(method, name, arguments) })
 }
 
-/// The result, if `method` is one that lists something.
-pub(super) async fn list(session: &Session, method: &str, params: &Json) -> Option<Result<Json, Fault>> {
-    let (key, definitions) = match method {
-        "tools/list" => ("tools", Json::array(session.tools().await.iter().map(|tool| tool.definition()))),
-        "prompts/list" => {
-            ("prompts", Json::array(session.prompts().await.iter().map(|prompt| prompt.definition())))
+/// One page of a list, or the error for a method that is unknown.
+pub(super) async fn list(session: &Session, era: Era, method: &str, params: &Json) -> Result<Json, Fault> {
+    fn all<T>(entries: &[T], definition: fn(&T) -> &Json) -> Vec<Json> {
+        entries.iter().map(definition).cloned().collect()
+    }
+    let (key, identity, definitions) = match method {
+        "tools/list" => {
+            ("tools", "name", session.tools().await.iter().map(|tool| render::tool(tool, era)).collect())
         }
-        "resources/list" => {
-            ("resources", Json::array(session.resources().await.iter().map(|one| one.definition())))
+        "prompts/list" => ("prompts", "name", all(&session.prompts().await, Prompt::definition)),
+        "resources/list" => ("resources", "uri", all(&session.resources().await, Resource::definition)),
+        "resources/templates/list" => (
+            "resourceTemplates",
+            "uriTemplate",
+            all(&session.templates().await, ResourceTemplate::definition),
+        ),
+        _ => {
+            return Err(Fault::new(
+                code::METHOD_NOT_FOUND,
+                format!("unknown method `{}`", clip(method, 100)),
+            ));
         }
-        "resources/templates/list" => {
-            ("resourceTemplates", Json::array(session.templates().await.iter().map(|one| one.definition())))
-        }
-        _ => return None,
     };
-    Some(match params.pick(["cursor"]) {
-        [None] => Ok(Object::new().member(key, &definitions).build()),
-        [Some(_)] => Err(invalid_params("unknown cursor")),
-    })
+    // A cursor names the entry to go on with, so a change between pages neither repeats nor skips the others.
+    let cursor_of = |definition: &Json| Json::string(&crypto::digest(definition.get_text(identity))[..24]);
+    let start = match params.pick(["cursor"]) {
+        [None] => 0,
+        [Some(cursor)] => {
+            definitions.iter().position(|definition| cursor_of(definition) == cursor).ok_or_else(|| {
+                invalid_params("the cursor is unknown, or its entry is gone; list from the start")
+            })?
+        }
+    };
+    let mut bytes = 0;
+    let page = definitions[start..].iter().take(PAGE_ENTRIES).take_while(|definition| {
+        let has_room = bytes < PAGE_BYTES;
+        bytes += definition.len();
+        has_room
+    });
+    let (page, rest) = definitions[start..].split_at(page.count());
+    Ok(Object::new()
+        .member(key, &Json::array(page))
+        .optional("nextCursor", rest.first().map(cursor_of).as_ref())
+        .build())
 }
 
 pub(super) fn text(value: Option<Json>, key: &str) -> Result<String, Fault> {

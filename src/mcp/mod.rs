@@ -1,11 +1,21 @@
 //! The MCP front end. It renders sessions, calls and pauses as JSON-RPC, and decides nothing about them.
+//!
+//! `handshake` and `stateless` serve one era each, and `stdio` and `http` carry either.
 
-mod client;
+mod follow;
+mod handshake;
+#[cfg(feature = "http")]
+pub(crate) mod http;
 mod methods;
 mod outbox;
+mod parking;
 mod render;
+mod running;
+mod spool;
+mod stateless;
 pub(crate) mod stdio;
 mod streams;
 
-/// The revisions that open with `initialize`, newest first.
-const HANDSHAKE_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+/// What one client may subscribe to.
+const MAX_SUBSCRIPTIONS: usize = 1024;
+const MAX_URI: usize = 8192;

@@ -2,99 +2,125 @@
 
 use std::io;
 
-use tokio::fs::File;
-use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use bytes::Bytes;
 
-use crate::call::Assembler;
+use super::spool::{Budget, Spool, Spooled};
 use crate::call::mailbox::{Receiver, Sender, mailbox};
 use crate::jsonrpc;
-use crate::model::limits::{INLINE, MIB};
-use crate::model::{Error, Json, StreamEnd, StreamHeader};
+use crate::model::limits::INLINE;
+use crate::model::{Error, Fault, Json, code};
 
-/// How much of a streamed result is held in memory; the rest goes to a file.
-const SPOOL_BUFFER: usize = MIB;
+/// What a request came to.
+pub(super) enum Outcome {
+    Whole(Json),
+    Spooled(Box<Spool>),
+    Fault(Fault),
+}
 
-pub(super) enum Outgoing {
-    /// One message, which is `file` followed by `text`.
-    Message { file: Option<File>, text: bytes::Bytes },
-    /// Nothing follows.
+impl From<Result<Json, Fault>> for Outcome {
+    fn from(outcome: Result<Json, Fault>) -> Outcome {
+        outcome.map_or_else(Outcome::Fault, Outcome::Whole)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// A notification, or a request of ours.
+    Aside,
+    /// With its error code, if it is an error.
+    Response(Option<i32>),
+    /// Not a message: nothing follows.
     Close,
 }
 
+/// One message, which is read in pieces because it may be on disk.
+pub(super) struct Outgoing {
+    pub(super) kind: Kind,
+    head: Bytes,
+    rest: Option<Box<Spooled>>,
+}
+
+impl Outgoing {
+    pub(super) fn is_in_one_piece(&self) -> bool {
+        self.rest.is_none()
+    }
+
+    /// Not cancel-safe.
+    pub(super) async fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
+        match (std::mem::take(&mut self.head), &mut self.rest) {
+            (head, _) if !head.is_empty() => Ok(Some(head)),
+            (_, Some(rest)) => rest.next_piece().await,
+            (_, None) => Ok(None),
+        }
+    }
+}
+
 #[derive(Clone)]
-pub(super) struct Outbox(Sender<Outgoing>);
+pub(super) struct Outbox {
+    queue: Sender<Outgoing>,
+    pub(super) budget: Budget,
+}
 
 impl Outbox {
-    pub(super) fn new() -> (Outbox, Receiver<Outgoing>) {
-        let (sender, receiver) = mailbox();
-        (Outbox(sender), receiver)
+    pub(super) fn new(budget: Budget) -> (Outbox, Receiver<Outgoing>) {
+        let (queue, receiver) = mailbox();
+        (Outbox { queue, budget }, receiver)
     }
 
     /// Waits while the client is behind.
     pub(super) async fn send(&self, message: Json) {
-        self.queue(None, message.bytes().clone()).await;
+        self.queue(Kind::Aside, message.bytes().clone(), None).await;
     }
 
     pub(super) async fn notify(&self, method: &str, params: &Json) {
         self.send(jsonrpc::notification(method, params)).await;
     }
 
+    pub(super) async fn respond(&self, id: &Json, outcome: Outcome) {
+        let (code, message) = match outcome {
+            Outcome::Whole(result) if result.len() < Spool::PIECE => {
+                (None, jsonrpc::response(id, Ok(&result)))
+            }
+            Outcome::Fault(fault) => (Some(fault.code), jsonrpc::response(id, Err(&fault))),
+            large => match Box::pin(self.respond_at_length(id, large)).await {
+                Ok(()) => return,
+                Err(error) => (
+                    Some(code::INTERNAL_ERROR),
+                    jsonrpc::response(id, Err(&Fault::new(code::INTERNAL_ERROR, error.to_string()))),
+                ),
+            },
+        };
+        self.queue(Kind::Response(code), message.bytes().clone(), None).await;
+    }
+
+    /// A large result waits in a spool, so that many of them cannot fill the memory.
+    async fn respond_at_length(&self, id: &Json, outcome: Outcome) -> Result<(), Error> {
+        let spool = match outcome {
+            Outcome::Whole(result) => Spool::of(result, self.budget.clone()).await?,
+            Outcome::Spooled(spool) => *spool,
+            Outcome::Fault(fault) => return Err(fault.into()),
+        };
+        let rest = Box::new(spool.close_with(b"}"));
+        self.queue(Kind::Response(None), jsonrpc::response_opening(id).into(), Some(rest)).await;
+        Ok(())
+    }
+
     pub(super) async fn room(&self) {
-        self.0.room().await;
+        self.queue.room().await;
+    }
+
+    /// Whether the client has stopped listening here.
+    pub(super) fn is_closed(&self) -> bool {
+        self.queue.is_closed()
     }
 
     pub(super) fn close(&self) {
-        self.0.send(Outgoing::Close, 0);
+        self.queue.send(Outgoing { kind: Kind::Close, head: Bytes::new(), rest: None }, 0);
     }
 
-    async fn queue(&self, file: Option<File>, text: bytes::Bytes) {
-        self.0.room().await;
-        let weight = text.len() + if file.is_some() { INLINE } else { 0 };
-        self.0.send(Outgoing::Message { file, text }, weight);
+    async fn queue(&self, kind: Kind, head: Bytes, rest: Option<Box<Spooled>>) {
+        self.queue.room().await;
+        let weight = head.len() + if rest.is_some() { INLINE } else { 0 };
+        self.queue.send(Outgoing { kind, head, rest }, weight);
     }
-}
-
-/// A response whose result is still streaming. MCP has no partial results, and starting the message early
-/// would hold up every other one behind it.
-pub(super) struct Spool {
-    assembler: Assembler,
-    text: Vec<u8>,
-    /// Has no name, so it is private and vanishes with the host.
-    file: Option<File>,
-}
-
-impl Spool {
-    pub(super) fn begin(id: &Json, header: &StreamHeader) -> Spool {
-        let mut text = jsonrpc::response_opening(id).into_bytes();
-        Spool { assembler: Assembler::begin(header, &mut text), text, file: None }
-    }
-
-    pub(super) async fn push(&mut self, chunk: &[u8]) -> Result<(), Error> {
-        self.assembler.push(chunk, &mut self.text)?;
-        if self.text.len() >= SPOOL_BUFFER {
-            let file = match &mut self.file {
-                Some(file) => file,
-                none => none.insert(File::from_std(tempfile::tempfile().map_err(spool_failed)?)),
-            };
-            file.write_all(&self.text).await.map_err(spool_failed)?;
-            self.text.clear();
-        }
-        Ok(())
-    }
-
-    pub(super) async fn send(mut self, end: &StreamEnd, outbox: &Outbox) -> Result<(), Error> {
-        self.assembler.finish(end, &mut self.text)?;
-        self.text.push(b'}');
-        if let Some(file) = &mut self.file {
-            file.flush().await.map_err(spool_failed)?;
-            file.rewind().await.map_err(spool_failed)?;
-        }
-        outbox.queue(self.file, self.text.into()).await;
-        Ok(())
-    }
-}
-
-fn spool_failed(error: io::Error) -> Error {
-    Error::io(format_args!("spool the result in {}", std::env::temp_dir().display()), error)
-        .with_hint("free some space there, or set TMPDIR")
 }

@@ -5,19 +5,22 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::client::Client;
-use super::outbox::{Outbox, Outgoing};
+use super::handshake::Client;
+use super::outbox::{Kind, Outbox, Outcome, Outgoing};
+use super::spool::Budget;
+use super::stateless::{Asked, Envelope, Stateless};
 use super::streams::{Input, Output, Standard};
 use crate::call::mailbox::Receiver;
-use crate::host::Session;
-use crate::jsonrpc::{self, LineReader, Message};
-use crate::model::limits::{INLINE, KIB, MAX_MESSAGE};
-use crate::model::{Error, ErrorKind, Fault, code};
+use crate::config::Principal;
+use crate::host::{Host, SessionOptions};
+use crate::jsonrpc::{LineReader, Message};
+use crate::model::limits::{KIB, MAX_MESSAGE, STALL};
+use crate::model::{Error, ErrorKind, Fault, Json, code};
 
 /// Requests in flight, each counted once for every `SLOT_BYTES` of its size.
 const SLOTS: u32 = 1024;
@@ -26,26 +29,33 @@ const SLOT_BYTES: usize = 64 * KIB;
 const SLOT_PATIENCE: Duration = Duration::from_secs(1);
 /// How long requests may go on after the client has closed its end.
 const FAREWELL: Duration = Duration::from_secs(5);
-/// A client that reads nothing for this long is dropped.
-const STALL: Duration = Duration::from_secs(60);
 const BATCH: usize = 64 * KIB;
 
 /// Serves until the client leaves or `stop` resolves, then shuts the host down.
-pub(crate) async fn serve(session: Session, stop: impl Future<Output = ()>) -> Result<(), Error> {
+pub(crate) async fn serve(host: Host, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let Standard { input, output, input_is_file, flags: _restored_on_return } =
         Standard::open().map_err(|error| Error::io("use standard input and output", error))?;
-    let host = session.host().clone();
-    let client = Client::new(session);
-    let (outbox, outgoing) = Outbox::new();
+    let client = Client::new(host.session_with(SessionOptions::new().principal(Principal::LOCAL)));
+    let stateless = Arc::new(Stateless::new(&host, Principal::LOCAL));
+    let (outbox, outgoing) = Outbox::new(Budget::new());
     let slots = Arc::new(Semaphore::new(SLOTS as usize));
 
     let mut writer = AbortOnDropHandle::new(tokio::spawn(write(outgoing, output)));
-    let reader =
-        AbortOnDropHandle::new(tokio::spawn(read(input, client.clone(), outbox.clone(), slots.clone())));
+    let reader = AbortOnDropHandle::new(tokio::spawn(read(
+        input,
+        client.clone(),
+        stateless.clone(),
+        outbox.clone(),
+        slots.clone(),
+    )));
     let all_answered = || async { _ = slots.acquire_many(SLOTS).await };
+    let stop_waiting_for_client = || {
+        client.stop_asking();
+        stateless.close();
+    };
     let conversation = async {
         let _ = reader.await;
-        client.stop_asking();
+        stop_waiting_for_client();
         if input_is_file { all_answered().await } else { _ = timeout(FAREWELL, all_answered()).await }
     };
     let written = tokio::select! {
@@ -55,7 +65,7 @@ pub(crate) async fn serve(session: Session, stop: impl Future<Output = ()>) -> R
         written = &mut writer => Some(written),
     };
 
-    client.stop_asking();
+    stop_waiting_for_client();
     host.shutdown().await;
     // Every call has ended by now, and those that were cut short still owe the client their errors.
     let flush = async {
@@ -81,7 +91,13 @@ pub(crate) async fn serve(session: Session, stop: impl Future<Output = ()>) -> R
     }
 }
 
-async fn read(input: Input, client: Arc<Client>, outbox: Outbox, slots: Arc<Semaphore>) {
+async fn read(
+    input: Input,
+    client: Arc<Client>,
+    stateless: Arc<Stateless>,
+    outbox: Outbox,
+    slots: Arc<Semaphore>,
+) {
     let mut lines = LineReader::new(input, MAX_MESSAGE);
     let mut slots = Slots { free: slots, is_jammed: false };
     while let Some(line) = poll_fn(|cx| lines.poll_line(cx)).await {
@@ -90,22 +106,62 @@ async fn read(input: Input, client: Arc<Client>, outbox: Outbox, slots: Arc<Sema
             Ok(Message::Request { id, method, params }) => {
                 // A client that does not read its replies is slowed down.
                 outbox.room().await;
-                if let Some(slot) = slots.take(size).await {
-                    let work = client.accept(id, method, params, outbox.clone());
-                    tokio::spawn(async move {
-                        work.await;
-                        drop(slot);
-                    });
-                    continue;
+                let is_handshake = !Envelope::is_claimed(&method, &params)
+                    && (client.is_initialized() || matches!(&*method, "initialize" | "ping"));
+                match slots.take(size).await {
+                    Some(slot) if is_handshake => {
+                        spawn(client.accept(id, method, params, outbox.clone()), slot)
+                    }
+                    Some(slot) => spawn(
+                        accept_stateless(&client, stateless.clone(), (id, method, params), outbox.clone()),
+                        slot,
+                    ),
+                    None => {
+                        let message = format!(
+                            "too many requests are in flight: the limit is {SLOTS}, or 64 MiB of them"
+                        );
+                        outbox.respond(&id, Outcome::Fault(Fault::new(code::INTERNAL_ERROR, message))).await;
+                    }
                 }
-                let message =
-                    format!("too many requests are in flight: the limit is {SLOTS}, or 64 MiB of them");
-                Some(jsonrpc::response(&id, Err(&Fault::new(code::INTERNAL_ERROR, message))))
+                None
             }
             other => client.hear(other),
         };
-        if let Some(refusal) = refusal {
-            outbox.send(refusal).await;
+        if let Some((id, fault)) = refusal {
+            outbox.respond(&id, Outcome::Fault(fault)).await;
+        }
+    }
+}
+
+fn spawn(work: impl Future<Output = ()> + Send + 'static, slot: OwnedSemaphorePermit) {
+    // Boxed, or the wrapper would hold two copies of the future.
+    let work = Box::pin(work);
+    tokio::spawn(async move {
+        work.await;
+        drop(slot);
+    });
+}
+
+/// On stdio, a stateless request is cancelled in the same way as any other.
+fn accept_stateless(
+    client: &Client,
+    stateless: Arc<Stateless>,
+    (id, method, params): (Json, String, Json),
+    outbox: Outbox,
+) -> impl Future<Output = ()> + use<> {
+    let entered = client.running.enter(&id);
+    async move {
+        let outcome = match (entered, Envelope::parse(&params)) {
+            (Err(refusal), _) => return outbox.respond(&Json::NULL, Outcome::Fault(refusal)).await,
+            (_, Err(fault)) => Some(Outcome::Fault(fault)),
+            (Ok(entered), Ok(envelope)) => {
+                let asked =
+                    Asked { id: &id, method: &method, params: &params, envelope, caller: 0, outbox: &outbox };
+                entered.run(std::pin::pin!(stateless.work(asked))).await
+            }
+        };
+        if let Some(outcome) = outcome {
+            outbox.respond(&id, outcome).await;
         }
     }
 }
@@ -135,37 +191,35 @@ impl Slots {
 async fn write(mut outgoing: Receiver<Outgoing>, mut output: Output) -> io::Result<()> {
     let mut batch = Vec::new();
     loop {
-        let next = match outgoing.try_recv() {
-            Some(next) => next,
+        let mut message = match outgoing.try_recv() {
+            Some(message) => message,
             None => {
-                write_out(&mut output, &mut batch).await?;
+                write_out(&mut output, &batch).await?;
+                batch.clear();
                 outgoing.recv().await
             }
         };
-        let Outgoing::Message { file, text } = next else { return write_out(&mut output, &mut batch).await };
-        if let Some(mut file) = file {
-            batch.reserve(INLINE);
-            while file.read_buf(&mut batch).await? > 0 {
-                write_out(&mut output, &mut batch).await?;
-            }
+        if message.kind == Kind::Close {
+            return write_out(&mut output, &batch).await;
         }
-        for piece in text.chunks(BATCH) {
-            batch.extend_from_slice(piece);
-            if batch.len() >= BATCH {
-                write_out(&mut output, &mut batch).await?;
+        while let Some(piece) = message.next_piece().await? {
+            if batch.len() + piece.len() < BATCH {
+                batch.extend_from_slice(&piece);
+            } else {
+                write_out(&mut output, &batch).await?;
+                batch.clear();
+                write_out(&mut output, &piece).await?;
             }
         }
         batch.push(b'\n');
     }
 }
 
-async fn write_out(output: &mut Output, batch: &mut Vec<u8>) -> io::Result<()> {
-    let mut rest = batch.as_slice();
-    while !rest.is_empty() {
-        if timeout(STALL, output.write_buf(&mut rest)).await?? == 0 {
+async fn write_out(output: &mut Output, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        if timeout(STALL, output.write_buf(&mut bytes)).await?? == 0 {
             return Err(io::ErrorKind::WriteZero.into());
         }
     }
-    batch.clear();
     timeout(STALL, output.flush()).await?
 }

@@ -177,7 +177,10 @@ pub(crate) mod code {
     pub(crate) const INVALID_PARAMS: i32 = -32602;
     pub(crate) const INTERNAL_ERROR: i32 = -32603;
     pub(crate) const RESOURCE_NOT_FOUND: i32 = -32002;
+    pub(crate) const HEADER_MISMATCH: i32 = -32020;
     pub(crate) const MISSING_CAPABILITY: i32 = -32021;
+    pub(crate) const UNSUPPORTED_VERSION: i32 = -32022;
+    pub(crate) const URL_ELICITATION_REQUIRED: i32 = -32042;
     /// What MCP suggests for a request that the user turned down.
     pub(crate) const REFUSED: i32 = -1;
 }

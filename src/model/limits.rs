@@ -1,6 +1,7 @@
 //! The fixed bounds on what a tool or client can make the host hold. docs/limits.md lists them.
 
 use std::fmt;
+use std::time::Duration;
 
 pub(crate) const KIB: usize = 1024;
 pub(crate) const MIB: usize = 1024 * KIB;
@@ -23,6 +24,9 @@ pub(crate) const MAX_CALLS: usize = 4096;
 pub(crate) const DEFAULT_CONCURRENCY: usize = 256;
 /// One log message, or the message of one progress report.
 pub(crate) const MAX_LOG: usize = 64 * KIB;
+
+/// A client that reads nothing, or leaves a request unfinished, for this long is dropped.
+pub(crate) const STALL: Duration = Duration::from_secs(60);
 
 /// A byte count as people write it.
 pub(crate) struct Size(pub(crate) u64);

@@ -77,6 +77,10 @@ impl Globs {
         self.0.iter().any(|pattern| pattern.matches(name))
     }
 
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(WildMatch::pattern)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -39,6 +39,8 @@ pub struct Request {
     pub(crate) principal: Option<Arc<str>>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) answers: Vec<Answer>,
+    /// Equal for calls of one client, which may be asked each other's questions.
+    pub(crate) caller: u64,
     /// Set by the manager.
     pub(crate) idempotency_key: String,
 }
@@ -54,6 +56,7 @@ impl Request {
             principal: None,
             timeout: None,
             answers: Vec::new(),
+            caller: 0,
             idempotency_key: String::new(),
         }
     }

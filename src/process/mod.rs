@@ -38,6 +38,9 @@ const TERM_GRACE: Duration = Duration::from_secs(2);
 /// How long the launcher has to kill the tree; only a process stuck in the kernel needs it.
 const KILL_GRACE: Duration = Duration::from_secs(5);
 
+/// How long [`Process::stop`] takes with a tool that ignores it.
+pub(crate) const STOP_TIME: Duration = EXIT_GRACE.saturating_add(TERM_GRACE).saturating_add(EXIT_GRACE);
+
 /// A running tool and its descendants. Dropping it kills them.
 pub(crate) struct Process {
     /// Declared before `launcher`, so that it closes before that is waited for.

@@ -98,6 +98,38 @@ pub(crate) fn code_folders(root: &Path) -> Vec<PathBuf> {
     folders
 }
 
+/// Whatever might change what a server offers: its program, its code, and the packages installed for it.
+pub(crate) fn all_files(config: &ServerConfig, program: &Path) -> Vec<PathBuf> {
+    let mut files = vec![program.to_owned()];
+    let children =
+        |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    // A folder's time changes when a package is added to it or replaced.
+    let environment = program.ancestors().nth(2).filter(|prefix| prefix.join("pyvenv.cfg").is_file());
+    files.extend(
+        environment
+            .into_iter()
+            .flat_map(|prefix| children(&prefix.join("lib")))
+            .map(|python| python.join("site-packages")),
+    );
+    for entry in entry_files(config) {
+        let Some(folder) = entry.parent() else { continue };
+        if language(&entry).is_some() {
+            files.extend(
+                code_folders(folder)
+                    .iter()
+                    .flat_map(|folder| children(folder))
+                    .filter(|path| may_import(&entry, path)),
+            );
+            files.extend(
+                folder.ancestors().map(|above| above.join("node_modules")).find(|path| path.is_dir()),
+            );
+        }
+        files.push(entry);
+    }
+    files.sort();
+    files
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -176,8 +176,8 @@ async fn middleware_that_rejects_fails_hangs_or_is_missing_refuses_the_call() {
     let session = host([kit("kit").env("GUARD", "echo").timeout(ms(1500))]).session();
     for (text, part) in [
         ("reject", "middleware `late` refused the call: not that"),
-        ("raise", "because it failed: RuntimeError: the guard broke"),
-        ("hang", "because it failed: `late` timed out"),
+        ("raise", "it failed: RuntimeError: the guard broke"),
+        ("hang", "it failed: `late` timed out"),
         ("corrupt", "its rewrite is wrong: invalid arguments for `kit__echo`: `text` must be a string"),
         ("withhold", "the tool ran, but middleware `outer` withheld its result: too secret"),
     ] {

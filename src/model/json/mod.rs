@@ -99,6 +99,13 @@ impl Json {
         Some(self.get(key)?.text()?.into_owned())
     }
 
+    /// An object's members that `keep` accepts, to be built on.
+    pub(crate) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Object {
+        self.members()
+            .filter(|(key, _)| keep(key))
+            .fold(Object::new(), |object, (key, value)| object.member(&key, &value))
+    }
+
     /// A copy of an object with `key` set to `value`, in its old place if it had one.
     pub(crate) fn with(&self, key: &str, value: &Json) -> Json {
         let mut object = Object::new();

@@ -1,10 +1,12 @@
 //! What a server offers. Definitions are MCP's, and are kept as the JSON they came in.
 
+mod stored;
+
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::names::{Globs, clip};
+use super::names::{Globs, SEPARATOR, clip};
 use super::schema::Schema;
 use super::{Error, ErrorKind, Json};
 
@@ -200,9 +202,11 @@ pub struct Middleware {
 }
 
 impl Middleware {
-    /// Whether it wants to see calls of the tool with this unprefixed name.
-    pub fn applies_to(&self, tool: &str) -> bool {
-        self.tools.is_empty() || self.tools.matches(tool)
+    /// Whether it wants to see calls of a server's tool, given by its unprefixed name.
+    pub fn applies_to(&self, server: &str, tool: &str) -> bool {
+        self.tools.is_empty()
+            || self.tools.matches(tool)
+            || self.tools.matches(&format!("{server}{SEPARATOR}{tool}"))
     }
 }
 
@@ -301,6 +305,12 @@ impl CatalogBuilder {
         self.catalog.middleware.push(middleware);
     }
 
+    pub(crate) fn problem(&mut self, problem: String) {
+        if self.catalog.problems.len() < Self::MAX_PROBLEMS {
+            self.catalog.problems.push(problem);
+        }
+    }
+
     pub(crate) fn build(mut self, instructions: String) -> Catalog {
         self.catalog.middleware.sort_by_key(|middleware| middleware.priority);
         Catalog { instructions, ..self.catalog }
@@ -312,9 +322,7 @@ impl CatalogBuilder {
             Ok((name, _)) => format!("`{}` is defined twice", clip(&name, 200)),
             Err(error) => error.message().to_owned(),
         };
-        if self.catalog.problems.len() < Self::MAX_PROBLEMS {
-            self.catalog.problems.push(format!("left out a {what}: {problem}"));
-        }
+        self.problem(format!("left out a {what}: {problem}"));
         None
     }
 }

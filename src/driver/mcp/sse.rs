@@ -1,0 +1,82 @@
+//! Reads server-sent events from a body that arrives in pieces.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+#[derive(Default)]
+pub(super) struct EventReader {
+    line: Vec<u8>,
+    data: Vec<u8>,
+    /// The last piece ended in a carriage return, which a line feed may complete.
+    after_return: bool,
+    /// Where to resume, if the stream breaks.
+    pub(super) last_id: Option<String>,
+    pub(super) retry: Option<Duration>,
+}
+
+impl EventReader {
+    /// Returns the data of each event that `piece` completes.
+    pub(super) fn push(&mut self, mut piece: &[u8]) -> Vec<Bytes> {
+        let mut events = Vec::new();
+        while let [first, rest @ ..] = piece {
+            if std::mem::take(&mut self.after_return) && *first == b'\n' {
+                piece = rest;
+                continue;
+            }
+            let Some(end) = memchr::memchr2(b'\n', b'\r', piece) else { break };
+            self.line.extend_from_slice(&piece[..end]);
+            self.after_return = piece[end] == b'\r';
+            piece = &piece[end + 1..];
+            events.extend(self.end_line());
+        }
+        self.line.extend_from_slice(piece);
+        events
+    }
+
+    /// The size of the event so far.
+    pub(super) fn held(&self) -> usize {
+        self.line.len() + self.data.len()
+    }
+
+    /// Drops half an event, after a break.
+    pub(super) fn restart(&mut self) {
+        *self = EventReader { last_id: self.last_id.take(), retry: self.retry, ..EventReader::default() };
+    }
+
+    fn end_line(&mut self) -> Option<Bytes> {
+        let line = std::mem::take(&mut self.line);
+        if line.is_empty() {
+            return Some(Bytes::from(std::mem::take(&mut self.data)))
+                .filter(|data| !data.trim_ascii().is_empty());
+        }
+        let (field, value) = line.split_at(memchr::memchr(b':', &line)?);
+        let text = || std::str::from_utf8(&value[1..]).ok().map(str::trim).filter(|text| !text.is_empty());
+        match field {
+            b"data" => self.data.extend(value[1..].iter().chain(b"\n")),
+            b"id" => self.last_id = text().map(str::to_owned),
+            b"retry" => self.retry = text().and_then(|text| text.parse().ok()).map(Duration::from_millis),
+            _ => {}
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_are_the_same_wherever_the_stream_is_cut() {
+        let stream = b": hello\r\n\r\nid: 7\r\nretry: 50\r\ndata:\r\n\r\nevent: message\ndata: [1,\ndata: 2]\n\ndata:3\r\rdata: half";
+        for size in 1..stream.len() {
+            let mut reader = EventReader::default();
+            let events: Vec<Bytes> = stream.chunks(size).flat_map(|piece| reader.push(piece)).collect();
+            assert_eq!(events, [" [1,\n 2]\n", "3\n"]);
+            assert_eq!(
+                (reader.last_id.as_deref(), reader.retry),
+                (Some("7"), Some(Duration::from_millis(50)))
+            );
+        }
+    }
+}

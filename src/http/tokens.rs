@@ -1,0 +1,75 @@
+//! Bearer tokens: those of the config, or two that are made on first use.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::config::{HostConfig, Principal};
+use crate::crypto;
+use crate::model::{Error, ErrorKind};
+
+pub(super) enum Tokens {
+    Unneeded,
+    /// By digest, so that the time that a look-up takes says nothing about a token.
+    Known(HashMap<String, Arc<str>>),
+}
+
+impl Tokens {
+    /// Also returns the file of the caller's token, if it is not in the config.
+    pub(super) fn of(config: &HostConfig) -> Result<(Tokens, Option<PathBuf>), Error> {
+        let mut known = HashMap::new();
+        for Principal { name, token, .. } in &config.http.principals {
+            let token = token.as_ref().map_err(|why| Error::new(ErrorKind::Config, why))?;
+            known.insert(crypto::digest([token]), name.as_str().into());
+        }
+        if !known.is_empty() {
+            return Ok((Tokens::Known(known), None));
+        }
+        let no_folder = || {
+            Error::new(ErrorKind::Config, "there is no folder to keep tokens in")
+                .with_hint("give --state DIR")
+        };
+        let folder = config.state_dir.as_ref().ok_or_else(no_folder)?;
+        for name in ["caller", "operator"] {
+            let file = folder.join(format!("{name}.token"));
+            let token = read_or_create(folder, &file)
+                .map_err(|error| Error::io(format_args!("use the token in {}", file.display()), error))?;
+            known.insert(crypto::digest([token]), name.into());
+        }
+        Ok((Tokens::Known(known), Some(folder.join("caller.token"))))
+    }
+
+    pub(super) fn principals(&self) -> Vec<Arc<str>> {
+        match self {
+            Tokens::Unneeded => vec![Principal::ANONYMOUS.into()],
+            Tokens::Known(known) => known.values().cloned().collect(),
+        }
+    }
+
+    pub(super) fn principal(&self, token: Option<&str>) -> Option<Arc<str>> {
+        match self {
+            Tokens::Unneeded => Some(Principal::ANONYMOUS.into()),
+            Tokens::Known(known) => known.get(&crypto::digest([token?])).cloned(),
+        }
+    }
+}
+
+fn read_or_create(folder: &Path, path: &Path) -> io::Result<String> {
+    if !path.exists() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        // Made with mode 0600, and put in place whole. If another host gets there first, its token stands.
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(file, "{}", crypto::hex::<32>())?;
+        file.as_file().sync_all()?;
+        let _ = file.persist_noclobber(path);
+    }
+    let token = fs::read_to_string(path)?.trim().to_owned();
+    if token.len() < Principal::MIN_TOKEN {
+        Err(io::Error::other("it is too short; delete the file to get a new one"))
+    } else {
+        Ok(token)
+    }
+}

@@ -1,0 +1,51 @@
+//! A catalog as JSON, for the cache.
+
+use serde_json::json;
+
+use super::*;
+use crate::model::json::Object;
+
+const TASK_SUPPORT: [TaskSupport; 3] = [TaskSupport::Never, TaskSupport::Optional, TaskSupport::Required];
+
+impl Catalog {
+    pub(crate) fn to_stored(&self) -> Json {
+        let tool = |tool: &Tool| {
+            Json::array([&tool.definition, &json!([tool.hidden, tool.resumable, tool.task as u8]).into()])
+        };
+        let hook = |hook: &Middleware| {
+            Json::from(json!([
+                hook.name,
+                hook.priority,
+                hook.before,
+                hook.after,
+                hook.tools.patterns().collect::<Vec<_>>()
+            ]))
+        };
+        Object::new()
+            .member("tools", &Json::array(self.tools.iter().map(tool)))
+            .member("resources", &Json::array(self.resources.iter().map(Resource::definition)))
+            .member("templates", &Json::array(self.templates.iter().map(ResourceTemplate::definition)))
+            .member("prompts", &Json::array(self.prompts.iter().map(Prompt::definition)))
+            .member("middleware", &Json::array(self.middleware.iter().map(hook)))
+            .text("instructions", &self.instructions)
+            .build()
+    }
+
+    pub(crate) fn from_stored(stored: &Json) -> Option<Catalog> {
+        let mut catalog = CatalogBuilder::default();
+        for entry in stored.get("tools")?.items() {
+            let mut parts = entry.items();
+            let tool = Tool::parse(parts.next()?).ok()?;
+            let (hidden, resumable, task): (_, _, usize) = parts.next()?.decode().ok()?;
+            catalog.tool(Ok(Tool { hidden, resumable, task: *TASK_SUPPORT.get(task)?, ..tool }));
+        }
+        stored.get("resources")?.items().for_each(|resource| catalog.resource(Ok(resource)));
+        stored.get("templates")?.items().for_each(|template| catalog.template(Ok(template)));
+        stored.get("prompts")?.items().for_each(|prompt| catalog.prompt(Ok(prompt)));
+        for entry in stored.get("middleware")?.items() {
+            let (name, priority, before, after, tools): (_, _, _, _, Vec<String>) = entry.decode().ok()?;
+            catalog.middleware(Middleware { name, priority, before, after, tools: Globs::new(tools) });
+        }
+        Some(catalog.build(stored.get_text("instructions")?))
+    }
+}
