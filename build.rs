@@ -7,7 +7,7 @@ use std::{env, fs};
 fn main() -> Result<(), Box<dyn Error>> {
     // protox parses the schema, so building needs no `protoc`.
     println!("cargo::rerun-if-changed=proto");
-    let schema = protox::compile(["toolbay/v1/wire.proto"], ["proto"])?;
+    let schema = protox::compile(["toolbay/v1/wire.proto", "protomcp/wire.proto"], ["proto"])?;
     prost_build::Config::new().bytes(["."]).disable_comments(["."]).compile_fds(schema)?;
 
     embed("sdk/python/toolbay", "py", "python_sdk.rs")

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::command::CommandTool;
+pub(crate) use self::command::{Piece, Word};
 pub(crate) use self::launch::{Launch, Program};
 pub use self::launch::{Protocol, Share};
 pub use self::server::ServerConfig;

@@ -45,7 +45,7 @@ pub(super) fn names_in(text: &str) -> Vec<String> {
 }
 
 /// `None` if there is none, or if defaults nest absurdly deep.
-fn closing_brace(text: &str) -> Option<usize> {
+pub(super) fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
     for (at, byte) in text.bytes().enumerate() {
         match (byte, depth) {

@@ -2,6 +2,7 @@
 //! restarts are the manager's, and so the same for all.
 
 mod command;
+mod framed;
 mod mcp;
 mod native;
 mod protomcp;

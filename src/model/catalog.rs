@@ -225,6 +225,10 @@ impl Catalog {
         &self.tools
     }
 
+    pub(crate) fn tools_mut(&mut self) -> &mut [Tool] {
+        &mut self.tools
+    }
+
     /// The tool with this name.
     pub fn tool(&self, name: &str) -> Option<&Tool> {
         self.tools.get(*self.tool_positions.get(name)?)

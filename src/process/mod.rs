@@ -96,11 +96,16 @@ impl Process {
     /// Stops a tool whose connection has been closed: by itself, then by SIGTERM, then by SIGKILL.
     pub(crate) async fn stop(mut self) {
         if timeout(EXIT_GRACE, self.exited()).await.is_err() {
-            // A failed write means that the launcher is gone already.
-            let _ = self.control.get_mut().write_all(&[plan::TERMINATE]).await;
-            let _ = timeout(TERM_GRACE, self.exited()).await;
+            self.terminate().await;
         }
         self.kill().await;
+    }
+
+    /// Sends SIGTERM to the tool's group, and gives it a moment to exit.
+    pub(crate) async fn terminate(&mut self) {
+        // A failed write means that the launcher is gone already.
+        let _ = self.control.get_mut().write_all(&[plan::TERMINATE]).await;
+        let _ = timeout(TERM_GRACE, self.exited()).await;
     }
 
     /// Kills the tree, waits until it is gone, and returns the last lines that it wrote to stderr.

@@ -30,6 +30,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    pub(crate) fn too_long() -> Error {
+        let message =
+            "the command line is over the system's limit, usually 128 KiB for one argument and 2 MiB in all";
+        Error::new(ErrorKind::TooLarge, message).with_hint("pass shorter or fewer values")
+    }
+
     /// The kernel's reasons for a failed exec are terse, and `ENOENT` has three causes.
     pub(super) fn explain_failure(&self, error: io::Error) -> Error {
         let program = Path::new(&self.program);
@@ -52,6 +58,7 @@ impl Plan {
                 "a script needs a #! line, and a binary must be built for {}",
                 std::env::consts::ARCH
             )),
+            (Errno::E2BIG, _) => Plan::too_long(),
             (errno, _) => fail(errno.desc()),
         }
     }

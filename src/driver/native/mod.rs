@@ -1,7 +1,6 @@
 //! toolbay's own protocol: length-prefixed protobuf frames, as proto/toolbay/v1/wire.proto defines them.
 
 mod convert;
-mod framed;
 
 #[expect(unreachable_pub, reason = "generated")]
 #[allow(clippy::all, reason = "generated")]
@@ -15,9 +14,9 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use self::framed::Framed;
 use self::wire::host_frame::Body as Out;
 use self::wire::tool_frame::Body as In;
+use super::framed::Framed;
 use super::{CallId, CallMessage, Connection, Disconnect, Driver, FromServer, Start, ToServer};
 use crate::model::limits::{INLINE, MAX_MESSAGE, MAX_OPEN_INPUTS, STREAM_WINDOW, Size};
 use crate::model::names::clip;
@@ -56,7 +55,7 @@ struct Upload {
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> NativeDriver<S> {
     pub(crate) fn new(socket: S) -> Self {
         let mut driver = NativeDriver {
-            socket: Framed::new(socket),
+            socket: Framed::new(socket, MAX_MESSAGE),
             is_ready: false,
             uploads: FxHashMap::default(),
             refused: Vec::new(),

@@ -81,6 +81,10 @@ impl Json {
         self.0.starts_with(b"{")
     }
 
+    pub(crate) fn is_array(&self) -> bool {
+        self.0.starts_with(b"[")
+    }
+
     pub(crate) fn is_string(&self) -> bool {
         self.0.starts_with(b"\"")
     }

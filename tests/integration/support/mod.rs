@@ -2,6 +2,7 @@
 
 pub(crate) mod binary;
 pub(crate) mod processes;
+pub(crate) mod python;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -9,27 +9,29 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
 use crate::driver::Disconnect;
-use crate::model::limits::{KIB, MAX_MESSAGE, MIB, Size};
+use crate::model::limits::{KIB, MIB, Size};
 
 const PREFIX: usize = 4;
 const READ_SIZE: usize = 32 * KIB;
 
 pub(super) struct Framed<S> {
     socket: S,
+    /// On one frame, in either direction.
+    limit: usize,
     incoming: BytesMut,
     outgoing: BytesMut,
     needs_flush: bool,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
-    pub(super) fn new(socket: S) -> Self {
-        Framed { socket, incoming: BytesMut::new(), outgoing: BytesMut::new(), needs_flush: false }
+    pub(super) fn new(socket: S, limit: usize) -> Self {
+        Framed { socket, limit, incoming: BytesMut::new(), outgoing: BytesMut::new(), needs_flush: false }
     }
 
     /// Adds a frame to the next write, unless it is over the limit.
     pub(super) fn queue(&mut self, message: &impl Message) -> bool {
         let length = message.encoded_len();
-        if length > MAX_MESSAGE {
+        if length > self.limit {
             return false;
         }
         self.outgoing.reserve(PREFIX + length);
@@ -37,19 +39,54 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
         message.encode(&mut self.outgoing).is_ok()
     }
 
-    /// Writes what it can, and reads on regardless: a peer may be blocked writing to us.
+    /// How many bytes wait to be written.
+    pub(super) fn backlog(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    /// Writes what it can, and reads on regardless: a peer may be blocked writing to us. So do the other
+    /// ways to read.
     pub(super) fn poll_next<M: Message + Default>(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<M, Disconnect>> {
+        let limit = self.limit;
+        self.poll_until(cx, |buffer| decode(buffer, limit))
+    }
+
+    /// Waits for the next frame to begin. If it is over the limit, gives its size with its prefix.
+    pub(super) fn poll_oversize(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<u64>, Disconnect>> {
+        let length = ready!(self.poll_until(cx, |buffer| Ok(buffer.first_chunk().copied())))?;
+        let length = u64::from(u32::from_be_bytes(length));
+        Poll::Ready(Ok((length > self.limit as u64).then_some(PREFIX as u64 + length)))
+    }
+
+    /// Takes up to `most` bytes that are not a frame.
+    pub(super) fn poll_unframed(
+        &mut self,
+        cx: &mut Context<'_>,
+        most: u64,
+    ) -> Poll<Result<BytesMut, Disconnect>> {
+        let most = usize::try_from(most).unwrap_or(usize::MAX);
+        self.poll_until(
+            cx,
+            |buffer| Ok((!buffer.is_empty()).then(|| buffer.split_to(most.min(buffer.len())))),
+        )
+    }
+
+    fn poll_until<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        take: impl Fn(&mut BytesMut) -> Result<Option<T>, Disconnect>,
+    ) -> Poll<Result<T, Disconnect>> {
         if let Poll::Ready(Err(_)) = self.poll_write(cx) {
             // The peer is gone, but its last words may still be there to read.
             self.outgoing.clear();
             self.needs_flush = false;
         }
         loop {
-            if let Some(message) = decode(&mut self.incoming)? {
-                return Poll::Ready(Ok(message));
+            if let Some(taken) = take(&mut self.incoming)? {
+                return Poll::Ready(Ok(taken));
             }
             if self.incoming.capacity() - self.incoming.len() < KIB {
                 self.incoming.reserve(READ_SIZE);
@@ -79,12 +116,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
 }
 
 /// Takes one message off the front of `buffer`, if it is all there.
-fn decode<M: Message + Default>(buffer: &mut BytesMut) -> Result<Option<M>, Disconnect> {
+fn decode<M: Message + Default>(buffer: &mut BytesMut, limit: usize) -> Result<Option<M>, Disconnect> {
     let Some(&prefix) = buffer.first_chunk::<PREFIX>() else { return Ok(None) };
     let length = u32::from_be_bytes(prefix) as usize;
-    if length > MAX_MESSAGE {
-        let mut violation =
-            format!("sent a frame of {length} bytes, over the limit of {}", Size::of(MAX_MESSAGE));
+    if length > limit {
+        let mut violation = format!("sent a frame of {length} bytes, over the limit of {}", Size::of(limit));
         if prefix.iter().all(|byte| byte.is_ascii_graphic() || *byte == b' ') {
             violation +=
                 &format!(" (it looks like text: `{}`)", buffer[..buffer.len().min(40)].escape_ascii());
@@ -114,7 +150,6 @@ fn decode<M: Message + Default>(buffer: &mut BytesMut) -> Result<Option<M>, Disc
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::wire::{ToolFrame, tool_frame::Body};
     use super::*;
 
     proptest! {
@@ -122,15 +157,14 @@ mod tests {
 
         #[test]
         fn frames_survive_any_cut(sizes in prop::collection::vec(0..3 * READ_SIZE, 1..5), cut in 1..5000_usize) {
-            let frame = |size| ToolFrame { call: 1, body: Some(Body::Chunk(vec![7; size].into())) };
-            let sent: Vec<_> = sizes.into_iter().map(frame).collect();
-            let mut writer = Framed::new(tokio::io::empty());
+            let sent: Vec<_> = sizes.into_iter().map(|size| bytes::Bytes::from(vec![7; size])).collect();
+            let mut writer = Framed::new(tokio::io::empty(), MIB);
             sent.iter().for_each(|frame| assert!(writer.queue(frame)));
 
             let (mut buffer, mut received) = (BytesMut::new(), Vec::new());
             for piece in writer.outgoing.chunks(cut) {
                 buffer.extend_from_slice(piece);
-                while let Ok(Some(frame)) = decode::<ToolFrame>(&mut buffer) {
+                while let Ok(Some(frame)) = decode::<bytes::Bytes>(&mut buffer, MIB) {
                     received.push(frame);
                 }
             }

@@ -1,0 +1,38 @@
+//! The socket that a child connects to, which has a name only until it has.
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use tokio::net::{UnixListener, UnixStream};
+
+const NAME: &str = "socket";
+
+pub(super) struct Listener {
+    listener: UnixListener,
+    /// Keeps other users out, and is removed on drop.
+    folder: TempDir,
+}
+
+impl Listener {
+    pub(super) fn open() -> io::Result<Listener> {
+        let open_in = |parent: &Path| {
+            let private = Permissions::from_mode(0o700);
+            let folder =
+                tempfile::Builder::new().prefix("toolbay-").permissions(private).tempdir_in(parent)?;
+            Ok(Listener { listener: UnixListener::bind(folder.path().join(NAME))?, folder })
+        };
+        // A socket's path has at most 107 bytes, which TMPDIR alone may use up.
+        open_in(&std::env::temp_dir()).or_else(|_: io::Error| open_in(Path::new("/tmp")))
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
+        self.folder.path().join(NAME)
+    }
+
+    pub(super) async fn accept(self) -> io::Result<UnixStream> {
+        Ok(self.listener.accept().await?.0)
+    }
+}
