@@ -159,9 +159,10 @@ fn a_full_spool_fails_the_call_alone() {
     let mut command = toolbay(&in_repo("tests"), &["serve", fixture("kit").to_str().unwrap()]);
     let temp = folder(&[]);
     let mut client = RawClient::spawn(command.env("TMPDIR", temp.path())).initialized();
-    assert_eq!(client.call("echo", json!({ "text": "x".repeat(3 << 20) })).len(), 3 << 20);
+    let spooled = client.ask("tools/call", json!({ "name": "blocks", "arguments": { "count": 384 } }));
+    assert_eq!(spooled["result"]["content"][0]["resource"]["blob"].as_str().unwrap().len(), 32 << 20);
     temp.close().unwrap();
-    assert!(client.call("blocks", json!({ "count": 64 })).starts_with("cannot spool the result"));
+    assert!(client.call("blocks", json!({ "count": 384 })).starts_with("cannot spool the result"));
     assert_eq!(client.call("add", json!({ "a": 1 })), "2");
 }
 

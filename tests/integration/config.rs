@@ -73,7 +73,7 @@ fn mistakes_give_the_file_the_line_and_the_fix() {
     assert_snapshot!(mistake("[servers.a]\nrun = 'a.py'\ntimeout = 30"), @r#"error: toolbay.toml:3: `timeout` must be a duration above zero with its unit, such as "500ms", "30s", "5m" or "2h""#);
     assert_snapshot!(mistake("\n[servers.a]\nprefix = ''"), @r#"
     error: toolbay.toml:2: server `a` has nothing to run
-    hint: add run = "FILE"
+    hint: add `run`, `mcp`, `protomcp` or `url`
     "#);
     assert_snapshot!(mistake("[servers.'my notes']\nrun = 'a.py'"), @r#"
     error: toolbay.toml:1: "my notes" cannot be a server's name
