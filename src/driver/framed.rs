@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
 use prost::Message;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
@@ -12,6 +13,8 @@ use crate::driver::Disconnect;
 use crate::model::limits::{KIB, MIB, Size};
 
 const PREFIX: usize = 4;
+/// An empty list entry takes two bytes in a frame, and a hundred once it is decoded.
+const MAX_FIELDS: usize = 600_000;
 const READ_SIZE: usize = 32 * KIB;
 
 pub(super) struct Framed<S> {
@@ -132,6 +135,11 @@ fn decode<M: Message + Default>(buffer: &mut BytesMut, limit: usize) -> Result<O
         return Ok(None);
     }
     buffer.advance(PREFIX);
+    if length > 2 * MAX_FIELDS && count_fields(&buffer[..length], 4) > MAX_FIELDS {
+        return Err(Disconnect::Violation(format!(
+            "sent a frame with over the limit of {MAX_FIELDS} fields"
+        )));
+    }
     let message = if length < READ_SIZE {
         // Copied, or one small result kept by a caller would pin the whole buffer.
         let message = M::decode(&buffer[..length]);
@@ -144,6 +152,25 @@ fn decode<M: Message + Default>(buffer: &mut BytesMut, limit: usize) -> Result<O
         M::decode(frame.freeze())
     };
     message.map(Some).map_err(|error| Disconnect::Violation(format!("sent a garbled frame: {error}")))
+}
+
+/// Counts without a schema, so whatever reads as a message counts as one. JSON does not, and a chunk is too short.
+fn count_fields(mut message: &[u8], levels: u32) -> usize {
+    let mut count = 0;
+    while let Ok((tag, kind)) = decode_key(&mut message) {
+        let mut value = message;
+        if skip_field(kind, tag, &mut message, DecodeContext::default()).is_err() {
+            break;
+        }
+        count += 1;
+        if kind == WireType::LengthDelimited
+            && levels > 0
+            && let Ok(length) = decode_varint(&mut value)
+        {
+            count += count_fields(&value[..length as usize], levels - 1);
+        }
+    }
+    count
 }
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ async fn these_cost_the_call_and_spare_the_child() {
         ("unknown question", "unknown input method `files/steal`"),
         ("same key twice", "keys must differ"),
         ("too many questions", "limit of 64 inputs"),
+        ("ask in vain", "limit of 256 refusals"),
     ] {
         assert_error(&run(&manager, how).error().await, ErrorKind::Protocol, part);
         assert_eq!(run(&manager, "nothing").text().await, "fine");
@@ -41,6 +42,7 @@ async fn these_cost_the_child_which_is_replaced() {
         ("garbled frame", "sent a garbled frame"),
         ("oversized frame", "over the limit of 16 MiB"),
         ("print to the socket", "it looks like text: `debug: hello\\n`"),
+        ("empty entries", "limit of 600000 fields"),
         ("second hello", "sent a second hello"),
         ("close the socket", "closed its connection"),
     ] {

@@ -11,6 +11,7 @@ mod embedding;
 mod pauses;
 mod process_tree;
 mod protomcp;
+mod queued_calls;
 mod sessions;
 mod supervision;
 mod support;

@@ -120,3 +120,9 @@ async fn running_again_has_an_end_and_never_repeats_a_stream() {
     manager.call(bare("process")).text().await;
     assert_eq!(manager.status().failures, 4);
 }
+
+#[tokio::test]
+async fn a_call_that_cannot_run_again_still_says_that_it_ran() {
+    let manager = Manager::new(kit("kit").retry(["crash"]).restart_limit(0));
+    assert_error(&manager.call(bare("crash")).error().await, ErrorKind::Interrupted, "outcome is unknown");
+}

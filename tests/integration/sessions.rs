@@ -219,3 +219,31 @@ async fn reconfiguring_touches_only_what_changed() {
     soon(host.shutdown()).await;
     assert_eq!(session.call(bare("same__process")).error().await.kind(), ErrorKind::Unavailable);
 }
+
+#[tokio::test]
+async fn after_middleware_sees_faults_and_hides_stderr_and_may_name_a_tool_in_full() {
+    let session = host([kit("kit").env("GUARD", "kit__fault crash")]).session();
+    let reply = soon(session.call(bare("kit__fault")).reply()).await.unwrap();
+    assert_eq!((reply.is_error(), &*reply.text()), (true, "outer(inner(no access))"));
+    let crash = session.call(bare("kit__crash")).error().await;
+    assert_eq!((crash.kind(), crash.stderr()), (ErrorKind::Interrupted, ""));
+}
+
+#[tokio::test]
+async fn a_name_collision_does_not_unblock_a_tool() {
+    let session =
+        host([kit("a").prefix("").include(["echo"]), kit("b").prefix("").include(["echo", "add"])]).session();
+    session.change_visibility(Visibility::Block(list(&["echo"])));
+    assert_eq!(names(&session).await, ["add"]);
+}
+
+#[tokio::test]
+async fn a_hanging_reconfiguration_holds_up_neither_the_next_nor_a_shutdown() {
+    let only = |server| HostConfig::new().server(server);
+    let host = Host::new(only(rogue())).unwrap();
+    let hanging = || host.reconfigure(only(rogue().env("START", "silent").start_timeout(10 * PATIENCE)));
+    let (superseded, mended) = soon(async { tokio::join!(hanging(), host.reconfigure(only(rogue()))) }).await;
+    assert!(superseded.is_ok() && mended.is_ok());
+    let (abandoned, ()) = soon(async { tokio::join!(hanging(), host.shutdown()) }).await;
+    assert_error(&abandoned.unwrap_err(), ErrorKind::Unavailable, "is stopped");
+}
