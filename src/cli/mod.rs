@@ -3,6 +3,7 @@
 mod args;
 mod call;
 mod check;
+mod linger;
 mod list;
 mod questions;
 mod serve;
@@ -45,8 +46,11 @@ pub fn main() -> ExitCode {
     stderr::install(cli.log_filter());
     raise_descriptor_limit();
     // One thread is fastest: a call is a few microseconds of work between two waits.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let lingering = linger::install(&mut builder);
+    let runtime = builder.enable_all().build();
     let result = runtime.map_err(|error| Error::io("start the runtime", error)).and_then(|runtime| {
+        runtime.spawn(lingering);
         let result = runtime.block_on(run(cli));
         // A read from a terminal cannot be cancelled, so the blocking pool is not waited for.
         runtime.shutdown_background();

@@ -1,0 +1,31 @@
+//! Keeps the thread awake for a moment after each message.
+//!
+//! Waking a sleeping core takes longer than a quick tool does, and a call would pay for that twice: when its
+//! request comes and when its result does. An idle host still sleeps.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Builder;
+use tokio::sync::Notify;
+
+const LINGER: Duration = Duration::from_micros(200);
+
+/// Returns the task that does the lingering, to be spawned on the runtime that `builder` makes.
+pub(super) fn install(builder: &mut Builder) -> impl Future<Output = ()> + use<> {
+    let woke = Arc::new(Notify::new());
+    let signal = woke.clone();
+    builder.on_thread_unpark(move || signal.notify_one());
+    async move {
+        loop {
+            woke.notified().await;
+            let since = Instant::now();
+            while since.elapsed() < LINGER {
+                // The runtime looks for I/O before it comes back here.
+                tokio::task::yield_now().await;
+                // The tool or the client may be waiting for this very core.
+                std::thread::yield_now();
+            }
+        }
+    }
+}
