@@ -1,0 +1,117 @@
+//! What a server is granted beyond its own code.
+
+use std::path::PathBuf;
+
+use super::tree::Field;
+use crate::model::{Error, ErrorKind};
+use crate::model::net::NetRule;
+
+const KEYS: &[&str] = &["read", "write", "net", "sockets", "env", "memory", "processes"];
+
+/// Grants for one server. With none, it reads its own code, its runtime and the system's libraries, writes a
+/// private home and temporary folder, has no network, and sees none of the host's variables.
+///
+/// Each method adds to what was granted before. Relative paths start at the server's working directory.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Sandbox {
+    pub(crate) read: Vec<PathBuf>,
+    pub(crate) write: Vec<PathBuf>,
+    pub(crate) net: Vec<String>,
+    pub(crate) sockets: Vec<PathBuf>,
+    pub(crate) env: Vec<String>,
+    pub(crate) memory: Option<u64>,
+    pub(crate) processes: Option<u32>,
+}
+
+impl Sandbox {
+    /// The network grant that leaves the network open.
+    pub(crate) const HOST_NETWORK: &str = "host";
+
+    /// No grants.
+    pub fn new() -> Sandbox {
+        Sandbox::default()
+    }
+
+    /// A file or folder to read.
+    pub fn read(mut self, path: impl Into<PathBuf>) -> Sandbox {
+        self.read.push(path.into());
+        self
+    }
+
+    /// A file or folder to read and write. A folder is made if it is missing.
+    pub fn write(mut self, path: impl Into<PathBuf>) -> Sandbox {
+        self.write.push(path.into());
+        self
+    }
+
+    /// HTTP and TLS to `NAME`, `*.NAME` or `NAME:PORT`; any protocol to `tcp://HOST:PORT`; or, with `host`, the
+    /// whole network. A malformed grant keeps the server from starting.
+    pub fn net(mut self, grant: impl Into<String>) -> Sandbox {
+        self.net.push(grant.into());
+        self
+    }
+
+    /// A unix socket to connect to, or a folder of them.
+    pub fn socket(mut self, path: impl Into<PathBuf>) -> Sandbox {
+        self.sockets.push(path.into());
+        self
+    }
+
+    /// A variable to pass on from the host's environment. It may be a glob.
+    pub fn env(mut self, name: impl Into<String>) -> Sandbox {
+        self.env.push(name.into());
+        self
+    }
+
+    /// The most bytes of memory for the server and its descendants.
+    pub fn memory(self, bytes: u64) -> Sandbox {
+        Sandbox { memory: Some(bytes), ..self }
+    }
+
+    /// The most processes, the server's own included. Threads do not count.
+    pub fn processes(self, count: u32) -> Sandbox {
+        Sandbox { processes: Some(count.max(1)), ..self }
+    }
+
+    pub(crate) fn has_host_network(&self) -> bool {
+        self.net.iter().any(|grant| grant == Sandbox::HOST_NETWORK)
+    }
+
+    pub(crate) fn net_rules(&self) -> Result<Vec<NetRule>, Error> {
+        self.net.iter().filter(|grant| *grant != Sandbox::HOST_NETWORK).map(|grant| grant.parse()).collect()
+    }
+}
+
+/// Reads the `sandbox` key; `None` turns the sandbox off. A key that is unknown is an error in every kind of
+/// file, since it may be a limit that is misspelt.
+pub(super) fn read<'a>(field: Field<'a>, expand: &mut dyn FnMut(Field<'a>) -> Result<String, Error>) -> Result<Option<Sandbox>, Error> {
+    if let Ok(is_on) = field.flag() {
+        return Ok(is_on.then(Sandbox::new));
+    }
+    let mut sandbox = Sandbox::new();
+    for grant in field.table().map_err(|_| field.expected("a table of grants, or false"))? {
+        match grant.key {
+            "memory" => sandbox.memory = Some(grant.size()?),
+            "processes" => sandbox.processes = Some(grant.positive_count()?),
+            key if !KEYS.contains(&key) => return Err(grant.unknown(KEYS)),
+            key => {
+                for item in grant.items() {
+                    item.text()?;
+                    let value = expand(item)?;
+                    sandbox = match key {
+                        "read" => sandbox.read(item.document.folder.join(value)),
+                        "write" => sandbox.write(item.document.folder.join(value)),
+                        "sockets" => sandbox.socket(item.document.folder.join(value)),
+                        "env" => sandbox.env(value),
+                        // Empty if it uses a variable that is not set, which has been noted.
+                        _ if value.is_empty() => sandbox,
+                        _ => sandbox.net(value),
+                    };
+                    sandbox.net_rules().map_err(|error| error.within(ErrorKind::Config, item.place()))?;
+                }
+            }
+        }
+    }
+    Ok(Some(sandbox))
+}

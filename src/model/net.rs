@@ -1,0 +1,172 @@
+//! Network grants, and which addresses each may lead to.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use super::{Error, ErrorKind};
+
+/// Where a tool wants to connect, as it said it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Target {
+    /// In lower case, without a final dot.
+    Name(String),
+    Address(IpAddr),
+}
+
+impl Target {
+    pub(crate) fn parse(text: &str) -> Option<Target> {
+        if let Ok(address) = text.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>() {
+            return Some(Target::Address(address.to_canonical()));
+        }
+        let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        let is_label = |label: &str| (1..64).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        // A resolver would read "127.1" or "0x7f000001" as an address.
+        let is_numeric = name.rsplit('.').next().is_some_and(|last| last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit()));
+        (name.len() <= 253 && name.split('.').all(is_label) && !is_numeric).then_some(Target::Name(name))
+    }
+
+    /// Parses `HOST` or `HOST:PORT`.
+    pub(crate) fn with_port(text: &str) -> Option<(Target, Option<u16>)> {
+        match text.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']')) {
+            Some((host, port)) => Some((Target::parse(host)?, Some(port.parse().ok().filter(|port| *port > 0)?))),
+            None => Some((Target::parse(text)?, None)),
+        }
+    }
+
+    pub(crate) fn is_localhost(&self) -> bool {
+        match self {
+            Target::Name(name) => name == "localhost",
+            Target::Address(address) => ["127.0.0.1", "::1"].iter().any(|local| local.parse() == Ok(*address)),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Target::Name(name) => f.write_str(name),
+            Target::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
+            Target::Address(address) => write!(f, "{address}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct NetRule {
+    pub(crate) target: Target,
+    /// It covers the names below `target`, and not that itself.
+    pub(crate) is_wildcard: bool,
+    /// `None` for the web's two ports.
+    port: Option<u16>,
+    /// Any protocol may pass, not only HTTP and TLS for that name.
+    pub(crate) is_raw: bool,
+}
+
+impl NetRule {
+    pub(crate) fn covers_host(&self, wanted: &Target) -> bool {
+        match (&self.target, wanted, self.is_wildcard) {
+            (Target::Name(parent), Target::Name(name), true) => name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.')),
+            (granted, wanted, _) => granted == wanted || (granted.is_localhost() && wanted.is_localhost()),
+        }
+    }
+
+    pub(crate) fn covers(&self, wanted: &Target, port: u16) -> bool {
+        self.covers_host(wanted) && self.port.map_or(matches!(port, 80 | 443), |granted| granted == port)
+    }
+}
+
+impl FromStr for NetRule {
+    type Err = Error;
+
+    fn from_str(grant: &str) -> Result<NetRule, Error> {
+        let (scheme, rest) = grant.split_once("://").unwrap_or(("", grant));
+        let rest = rest.strip_suffix('/').unwrap_or(rest);
+        let (is_wildcard, rest) = rest.strip_prefix("*.").map_or((false, rest), |parent| (true, parent));
+        let rule = Target::with_port(rest).and_then(|(target, port)| {
+            let port = match scheme {
+                "" => port,
+                "http" => port.or(Some(80)),
+                "https" => port.or(Some(443)),
+                "tcp" => Some(port?),
+                _ => return None,
+            };
+            let can_have_children = matches!(&target, Target::Name(name) if name != "localhost");
+            (!is_wildcard || can_have_children).then_some(NetRule { target, is_wildcard, port, is_raw: scheme == "tcp" })
+        });
+        // Not quoted, since a pasted URL may hold a password.
+        rule.ok_or_else(|| {
+            Error::new(ErrorKind::Config, "a network grant is malformed")
+                .with_hint("write NAME, *.NAME, NAME:PORT or tcp://HOST:PORT with no path or user, or `host` for the whole network")
+        })
+    }
+}
+
+/// How far from the public internet an address is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reach {
+    Public,
+    Private,
+    /// This machine, its link, or a cloud's metadata service.
+    Local,
+}
+
+pub(crate) fn reach(address: IpAddr) -> Reach {
+    match address.to_canonical() {
+        IpAddr::V4(address) => match address.octets() {
+            [0 | 127 | 224.., ..] | [169, 254, ..] | [100, 100, 100, 200] | [168, 63, 129, 16] | [192, 0, 0, _] => Reach::Local,
+            [10, ..] | [172, 16..32, ..] | [192, 168, ..] | [100, 64..128, ..] | [198, 18..20, ..] => Reach::Private,
+            _ => Reach::Public,
+        },
+        IpAddr::V6(address) => match address.segments() {
+            [0, ..] | [0xfe80..0xfec0 | 0xff00.., ..] | [0xfd00, 0xec2, ..] => Reach::Local,
+            [0xfc00..0xff00, ..] => Reach::Private,
+            // NAT64 and 6to4 carry an IPv4 address.
+            [0x64, 0xff9b, .., high, low] | [0x2002, high, low, ..] => reach(IpAddr::V4((u32::from(high) << 16 | u32::from(low)).into())),
+            _ => Reach::Public,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_covers_its_name_and_port_and_no_look_alike() {
+        for (grant, wanted, expected) in [
+            ("api.example.com", "API.example.com.:443", true),
+            ("api.example.com", "api.example.com:8443", false),
+            ("api.example.com", "x.api.example.com:443", false),
+            ("https://api.example.com/", "api.example.com:80", false),
+            ("*.example.com", "a.b.example.com:80", true),
+            ("*.example.com", "example.com:80", false),
+            ("*.example.com", "badexample.com:80", false),
+            ("*.example.com", "a.example.com.evil.test:80", false),
+            ("tcp://localhost:5432", "127.0.0.1:5432", true),
+            ("tcp://localhost:5432", "127.0.0.2:5432", false),
+            ("tcp://[::1]:5432", "localhost:5432", true),
+        ] {
+            let (target, port) = Target::with_port(wanted).unwrap();
+            assert_eq!(grant.parse::<NetRule>().unwrap().covers(&target, port.unwrap()), expected, "{grant} {wanted}");
+        }
+    }
+
+    #[test]
+    fn malformed_grants_are_refused() {
+        for grant in ["", "*", "a..b", "a.b/path", "user:pw@a.b", "tcp://db", "udp://a:1", "a:0", "*.10.0.0.1", "127.1", "0x7f000001"] {
+            assert!(grant.parse::<NetRule>().is_err(), "{grant}");
+        }
+    }
+
+    #[test]
+    fn addresses_are_classed_in_any_spelling() {
+        for (expected, addresses) in [
+            (Reach::Local, &["127.8.0.1", "0.0.0.0", "169.254.169.254", "::1", "::ffff:127.0.0.1", "fe80::1", "64:ff9b::7f00:1"][..]),
+            (Reach::Private, &["10.0.0.1", "172.31.0.1", "192.168.1.1", "100.64.0.1", "fd12::1"]),
+            (Reach::Public, &["172.32.0.1", "203.0.113.1", "2001:db8::1"]),
+        ] {
+            addresses.iter().for_each(|address| assert_eq!(reach(address.parse().unwrap()), expected, "{address}"));
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Resolves a path as the kernel would, and remembers each link on the way, since the tool will use the path
+//! as it was written.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+const MAX_LINKS: usize = 40;
+
+pub(super) struct Resolved {
+    pub(super) path: PathBuf,
+    /// Each link by its canonical path, and its target as written.
+    pub(super) links: Vec<(PathBuf, PathBuf)>,
+}
+
+/// `None` if the absolute `path` leads nowhere.
+pub(super) fn resolve(path: &Path) -> Option<Resolved> {
+    let mut resolved = Resolved { path: PathBuf::from("/"), links: Vec::new() };
+    walk(path, &mut resolved).map(|()| resolved)
+}
+
+fn walk(path: &Path, resolved: &mut Resolved) -> Option<()> {
+    for component in path.components() {
+        match component {
+            Component::CurDir | Component::Prefix(_) => {}
+            Component::ParentDir => _ = resolved.path.pop(),
+            Component::RootDir => resolved.path = PathBuf::from("/"),
+            Component::Normal(name) => {
+                resolved.path.push(name);
+                if fs::symlink_metadata(&resolved.path).ok()?.is_symlink() {
+                    let target = fs::read_link(&resolved.path).ok().filter(|_| resolved.links.len() < MAX_LINKS)?;
+                    resolved.links.push((resolved.path.clone(), target.clone()));
+                    resolved.path.pop();
+                    walk(&target, resolved)?;
+                }
+            }
+        }
+    }
+    Some(())
+}
+
+/// The canonical path, as far as it exists.
+pub(in crate::sandbox) fn real(path: &Path) -> PathBuf {
+    let found = path.ancestors().find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)));
+    found.map_or_else(|| path.to_owned(), |(above, rest)| if rest.as_os_str().is_empty() { above } else { above.join(rest) })
+}

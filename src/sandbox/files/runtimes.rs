@@ -1,0 +1,119 @@
+//! The interpreter behind a program, and the files that it needs.
+//!
+//! A tool may be able to write where its program lies, so a link or a `#!` line there could name any file.
+//! Such a lead is followed only to something that has the shape of a runtime.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::{Access, Files, resolve};
+use crate::model::Error;
+use crate::sandbox::Subject;
+
+/// A script whose interpreter is a script, and so on.
+const MAX_INTERPRETERS: usize = 4;
+const PREFIX_FOLDERS: [&str; 5] = ["bin", "lib", "lib64", "libexec", "ssl"];
+
+impl Files {
+    pub(super) fn grant_runtime(&mut self, subject: &Subject<'_>) -> Result<(), Error> {
+        let mut program = subject.program.to_owned();
+        let mut is_trusted = true;
+        for _ in 0..MAX_INTERPRETERS {
+            let Some(resolved) = resolve(&program) else { break };
+            let canonical = resolved.path.clone();
+            let venv = [&program, &canonical].into_iter().find_map(|path| venv_of(path));
+            if let Some(venv) = venv.filter(|_| is_trusted) {
+                self.grant_venv(venv)?;
+            }
+            if self.grant_installation(&canonical, venv.is_some()) || self.can_read(&canonical) {
+                self.links.extend(resolved.links);
+            } else if is_trusted {
+                self.grant(&program, Access::Read)?;
+            }
+            let Some(interpreter) = interpreter_of(&canonical, subject) else { break };
+            if is_trusted && canonical.extension().is_some() {
+                self.grant_code(&program)?;
+            }
+            is_trusted &= !self.is_writable(&canonical);
+            program = interpreter;
+        }
+        Ok(())
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        self.writable.iter().any(|area| path.starts_with(area))
+    }
+
+    fn grant_venv(&mut self, venv: &Path) -> Result<(), Error> {
+        let canonical = self.grant(venv, Access::Read)?;
+        self.programs.push(venv.join("bin"));
+        let settings = fs::read_to_string(venv.join("pyvenv.cfg")).unwrap_or_default();
+        let base = settings.lines().filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "home");
+        for python in base.map(|(_, home)| Path::new(home.trim()).join("python3")).into_iter().chain([venv.join("bin/python")]) {
+            if let Some(resolved) = resolve(&python).filter(|resolved| self.grant_installation(&resolved.path, true)) {
+                self.links.extend(resolved.links);
+            }
+        }
+        if self.is_writable(&canonical) {
+            return Ok(());
+        }
+        // Packages that were installed in editable mode stay where they are.
+        let packages = python_libraries(&canonical).map(|library| library.join("site-packages"));
+        let pointers = packages.flat_map(|folder| children(&folder)).filter(|file| file.extension().is_some_and(|kind| kind == "pth"));
+        for text in pointers.filter_map(|file| fs::read_to_string(file).ok()) {
+            text.lines().map(Path::new).filter(|path| path.is_absolute() && path.is_dir()).try_for_each(|path| self.grant_code(path))?;
+        }
+        Ok(())
+    }
+
+    /// Grants the Python or Node installation that `executable` is the interpreter of, if it is one.
+    fn grant_installation(&mut self, executable: &Path, is_in_venv: bool) -> bool {
+        let Some(prefix) = executable.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent) else { return false };
+        let name = executable.file_name().unwrap_or_default().to_string_lossy();
+        let is_python = name.starts_with("python") && python_libraries(prefix).any(|library| library.join("os.py").is_file());
+        let is_node = name == "node" && (prefix.join("lib/node_modules").is_dir() || prefix.join("include/node").is_dir());
+        if !(is_python || is_node) || self.is_writable(prefix) {
+            return false;
+        }
+        PREFIX_FOLDERS.iter().for_each(|folder| self.offer(&prefix.join(folder), Access::Read));
+        self.programs.push(prefix.join("bin"));
+        if is_python {
+            // Debian links each version's sitecustomize.py to there.
+            python_libraries(prefix).filter_map(|library| Some(Path::new("/etc").join(library.file_name()?))).for_each(|settings| self.offer(&settings, Access::Read));
+        }
+        // Where `pip install --user` puts packages, which Python would look for under the private home.
+        let user_base = std::env::home_dir().map(|home| home.join(".local")).filter(|_| is_python && !is_in_venv);
+        for library in user_base.iter().flat_map(|base| python_libraries(base)).collect::<Vec<_>>() {
+            self.offer(&library, Access::Read);
+            self.user_base.clone_from(&user_base);
+        }
+        true
+    }
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn python_libraries(prefix: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    children(&prefix.join("lib")).filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python3")))
+}
+
+fn venv_of(program: &Path) -> Option<&Path> {
+    program.ancestors().nth(2).filter(|prefix| prefix.join("pyvenv.cfg").is_file())
+}
+
+/// What a script's `#!` line runs, looking through `env`.
+fn interpreter_of(script: &Path, subject: &Subject<'_>) -> Option<PathBuf> {
+    let mut head = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut head).ok()?;
+    let line = String::from_utf8_lossy(head.strip_prefix(b"#!")?);
+    let mut words = line.lines().next()?.split_whitespace();
+    let interpreter = Path::new(words.next()?);
+    if !interpreter.ends_with("env") {
+        return Some(subject.cwd.join(interpreter));
+    }
+    let name = words.find(|word| !word.starts_with('-') && !word.contains('='))?;
+    crate::programs::find(Path::new(name), subject.var("PATH"), subject.cwd)
+}

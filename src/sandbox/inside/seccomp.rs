@@ -1,0 +1,233 @@
+//! seccomp: which system calls the tool may make, and which are referred to the host.
+//!
+//! The filter is assembled here because the usual crate can neither refer a call nor give calls different
+//! errors in one filter.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::libc::{self, *};
+
+use super::step;
+use crate::sandbox::{Jail, SandboxTier};
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xC000_003E;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xC000_00B7;
+
+/// Calls from `setxattrat` on are newer than this list, and the numbers of the x32 ABI lie above them all.
+const FIRST_UNKNOWN: u32 = 463;
+const SYS_FCHMODAT2: c_long = 452;
+const F_SETOWN_EX: c_int = 15;
+const FIOSETOWN: c_int = 0x8901;
+const SIOCSPGRP: c_int = 0x8902;
+const NEW_NAMESPACES: c_int = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+
+const FORBIDDEN: &[c_long] = &[
+    // Other processes.
+    SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_process_madvise, SYS_pidfd_getfd, SYS_kcmp,
+    // Mounts and namespaces.
+    SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_open_tree, SYS_move_mount, SYS_mount_setattr, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_setns, SYS_unshare, SYS_open_by_handle_at,
+    // Parts of the kernel that tools have no use for.
+    SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_add_key, SYS_request_key, SYS_keyctl, SYS_syslog, SYS_fanotify_init,
+];
+/// A filter cannot see what these do. Programs fall back when they seem not to exist.
+const OPAQUE: &[c_long] = &[SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register];
+const SHARED_IPC: &[c_long] = &[
+    SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink,
+];
+/// Each takes a pid first.
+const ADJUSTING: &[c_long] = &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr, SYS_migrate_pages, SYS_move_pages];
+const SIGNALLING: &[c_long] = &[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
+/// Landlock does not cover these.
+const METADATA: &[c_long] = &[
+    SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
+    #[cfg(target_arch = "x86_64")]
+    SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    SYS_lchown,
+];
+const FORKING: &[c_long] = &[
+    #[cfg(target_arch = "x86_64")]
+    SYS_fork,
+    #[cfg(target_arch = "x86_64")]
+    SYS_vfork,
+];
+
+const ALLOW: u32 = SECCOMP_RET_ALLOW;
+
+const fn fail(errno: c_int) -> u32 {
+    SECCOMP_RET_ERRNO | errno as u32
+}
+
+/// Returns the descriptor on which calls are referred, unless the kernel has none to give and none is needed.
+pub(super) fn install(jail: &Jail) -> Result<Option<OwnedFd>, String> {
+    let flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    match load(&filter(jail, SECCOMP_RET_USER_NOTIF), flags) {
+        // SAFETY: with that flag the call returns a new descriptor.
+        Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) })),
+        // Something that we run under, such as WSL, has the one listener that a process can have.
+        Err(Errno::EBUSY) if !jail.needs_broker => step("install a seccomp filter", load(&filter(jail, fail(EACCES)), 0)).map(|_| None),
+        Err(error) => step("install a seccomp filter with a listener", Err(error)),
+    }
+}
+
+fn filter(jail: &Jail, refer: u32) -> Filter {
+    let mut filter = Filter::new();
+    filter.all(FORBIDDEN, &[], fail(EPERM));
+    filter.all(OPAQUE, &[], fail(ENOSYS));
+    let new_process = if jail.limits_processes { refer } else { ALLOW };
+    filter.rule(SYS_clone, &[(&[Has(0, NEW_NAMESPACES)], fail(EPERM)), (&[Has(0, CLONE_THREAD)], ALLOW)], new_process);
+    filter.all(FORKING, &[], new_process);
+    filter.rule(SYS_seccomp, &[(&[Has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)], fail(EPERM))], ALLOW);
+    network(&mut filter, jail, refer);
+
+    let mut controls = vec![TIOCSTI as c_int, TIOCLINUX as c_int];
+    if jail.tier == SandboxTier::Basic {
+        without_namespaces(&mut filter, jail, refer);
+        controls.extend([FIOSETOWN, SIOCSPGRP]);
+    }
+    let tests: Vec<[Test; 1]> = controls.into_iter().map(|control| [Is(1, control)]).collect();
+    filter.rule(SYS_ioctl, &tests.iter().map(|test| (&test[..], fail(EPERM))).collect::<Vec<_>>(), ALLOW);
+    filter.end()
+}
+
+fn network(filter: &mut Filter, jail: &Jail, refer: u32) {
+    // A pair of datagram sockets could send to any address.
+    let pair = |kind| [Is(0, AF_UNIX), Kind(kind)];
+    filter.rule(SYS_socketpair, &[(&pair(SOCK_STREAM), ALLOW), (&pair(SOCK_SEQPACKET), ALLOW)], fail(EACCES));
+    let routes = [Is(0, AF_NETLINK), Is(2, NETLINK_ROUTE)];
+    let inet = |family, kind, protocol| [Is(0, family), Kind(kind), Is(2, protocol)];
+
+    if jail.has_host_network {
+        let kinds = [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0), (SOCK_DGRAM, IPPROTO_UDP)];
+        let open = [AF_INET, AF_INET6].map(|family| kinds.map(|(kind, protocol)| inet(family, kind, protocol)));
+        let mut cases: Vec<(&[Test], u32)> = open.as_flattened().iter().map(|tests| (&tests[..], ALLOW)).collect();
+        let unix = pair(SOCK_STREAM);
+        cases.extend([(&routes[..], ALLOW), (&unix[..], if jail.has_socket_grants { refer } else { fail(EACCES) })]);
+        filter.rule(SYS_socket, &cases, fail(EACCES));
+        return filter.rule(SYS_connect, &[], if jail.has_socket_grants { refer } else { ALLOW });
+    }
+
+    // In a namespace of its own there is nothing to learn from the routes, and nobody to hear a bound socket.
+    let if_isolated = if jail.tier == SandboxTier::Full { ALLOW } else { fail(EACCES) };
+    let cases: [(&[Test], u32); 5] = [
+        (&inet(AF_INET, SOCK_STREAM, 0), ALLOW),
+        (&inet(AF_INET, SOCK_STREAM, IPPROTO_TCP), ALLOW),
+        (&pair(SOCK_STREAM), refer),
+        (&[Is(0, AF_INET6)], fail(EAFNOSUPPORT)),
+        (&routes, if_isolated),
+    ];
+    filter.rule(SYS_socket, &cases, fail(EACCES));
+    filter.rule(SYS_connect, &[], refer);
+    filter.rule(SYS_bind, &[], if_isolated);
+    filter.rule(SYS_listen, &[], fail(EACCES));
+    // Fast open connects without `connect`.
+    for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+        filter.rule(call, &[(&[Has(flags, MSG_FASTOPEN)], fail(EOPNOTSUPP))], ALLOW);
+    }
+}
+
+/// What namespaces would otherwise keep from the tool.
+fn without_namespaces(filter: &mut Filter, jail: &Jail, refer: u32) {
+    let own = std::process::id().cast_signed();
+    filter.all(SHARED_IPC, &[], fail(EPERM));
+    filter.all(ADJUSTING, &[(&[Is(0, 0)], ALLOW), (&[Is(0, own)], ALLOW)], fail(EPERM));
+    for (call, one_process) in [(SYS_setpriority, 0), (SYS_ioprio_set, 1)] {
+        filter.rule(call, &[(&[Is(0, one_process), Is(1, 0)], ALLOW), (&[Is(0, one_process), Is(1, own)], ALLOW)], fail(EPERM));
+    }
+    if !jail.has_write_grants {
+        filter.all(METADATA, &[], fail(EPERM));
+    }
+    if jail.abi < 6 {
+        filter.all(SIGNALLING, &[], refer);
+        filter.rule(SYS_pidfd_send_signal, &[], fail(ENOSYS));
+        filter.rule(SYS_fcntl, &[(&[Is(1, F_SETOWN)], fail(EPERM)), (&[Is(1, F_SETOWN_EX)], fail(EPERM))], ALLOW);
+    }
+}
+
+/// About the low half of one argument, which is all that the kernel reads of those tested here.
+#[derive(Clone, Copy)]
+enum Test {
+    Is(u32, c_int),
+    /// Any of these bits.
+    Has(u32, c_int),
+    /// A socket's type, without its flags.
+    Kind(c_int),
+}
+use Test::{Has, Is, Kind};
+
+struct Filter(Vec<sock_filter>);
+
+impl Filter {
+    fn new() -> Filter {
+        const NUMBER: u32 = 0;
+        const ARCH: u32 = 4;
+        Filter(vec![
+            load_word(ARCH),
+            jump(BPF_JEQ, ARCHITECTURE, 1, 0),
+            verdict(SECCOMP_RET_KILL_PROCESS),
+            load_word(NUMBER),
+            jump(BPF_JGE, FIRST_UNKNOWN, 0, 1),
+            verdict(fail(ENOSYS)),
+        ])
+    }
+
+    /// The first case whose tests all hold decides.
+    fn rule(&mut self, call: c_long, cases: &[(&[Test], u32)], otherwise: u32) {
+        let mut body = Vec::new();
+        for (tests, action) in cases {
+            // Built from the end, so that each test knows how far it is to the next case.
+            let mut case = vec![verdict(*action)];
+            for test in tests.iter().rev() {
+                let argument = |index: u32| load_word(16 + 8 * index);
+                let skip = case.len() as u8;
+                let steps = match *test {
+                    Is(index, value) => vec![argument(index), jump(BPF_JEQ, value as u32, 0, skip)],
+                    Has(index, bits) => vec![argument(index), jump(BPF_JSET, bits as u32, 0, skip)],
+                    Kind(kind) => vec![argument(1), instruction(BPF_ALU | BPF_AND | BPF_K, 0xf), jump(BPF_JEQ, kind as u32, 0, skip)],
+                };
+                case.splice(..0, steps);
+            }
+            body.extend(case);
+        }
+        body.push(verdict(otherwise));
+        let length = u8::try_from(body.len()).expect("the rules above are short");
+        self.0.push(jump(BPF_JEQ, call as u32, 0, length));
+        self.0.extend(body);
+    }
+
+    fn all(&mut self, calls: &[c_long], cases: &[(&[Test], u32)], otherwise: u32) {
+        calls.iter().for_each(|call| self.rule(*call, cases, otherwise));
+    }
+
+    fn end(mut self) -> Filter {
+        self.0.push(verdict(ALLOW));
+        self
+    }
+}
+
+fn instruction(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+fn load_word(offset: u32) -> sock_filter {
+    instruction(BPF_LD | BPF_W | BPF_ABS, offset)
+}
+
+fn jump(condition: u32, value: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { jt, jf, ..instruction(BPF_JMP | condition | BPF_K, value) }
+}
+
+fn verdict(action: u32) -> sock_filter {
+    instruction(BPF_RET | BPF_K, action)
+}
+
+fn load(filter: &Filter, flags: c_ulong) -> nix::Result<c_long> {
+    let program = sock_fprog { len: filter.0.len() as u16, filter: filter.0.as_ptr().cast_mut() };
+    // SAFETY: `program` points at `len` instructions that outlive the call, and the kernel only reads them.
+    Errno::result(unsafe { libc::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &raw const program) })
+}
