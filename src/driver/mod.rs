@@ -9,6 +9,7 @@ mod protomcp;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -128,6 +129,8 @@ pub(crate) struct Start {
     pub(crate) is_private: bool,
     /// The last start failed, perhaps because of the way that we opened the conversation.
     pub(crate) is_wary: bool,
+    /// Kept by the MCP driver from one start to the next.
+    pub(crate) was_stateless: Arc<AtomicBool>,
 }
 
 impl Connection {

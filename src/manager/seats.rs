@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
-use super::{Bulletin, Manager, Server, ServerState};
+use super::{Bulletin, Manager, Server, ServerEvent, ServerState};
 use crate::model::{Error, ErrorKind, lock};
 
 #[derive(Default)]
@@ -70,6 +70,9 @@ impl Server {
     pub(super) fn dismiss_seats(&self, patience: Option<Duration>) {
         let mut seats = lock(&self.seats);
         for (_, manager) in std::mem::take(&mut seats.by_session) {
+            // The session must stop listing what only its old copy offered.
+            manager.server.bulletin.iter().for_each(|bulletin| bulletin.outdate());
+            manager.server.emit(ServerEvent::CatalogChanged);
             seats.dismiss(manager, patience);
         }
     }

@@ -61,11 +61,12 @@ pub(crate) struct Server {
     admitted: Semaphore,
     /// Allocated for the first subscriber.
     events: OnceLock<broadcast::Sender<ServerEvent>>,
-    bulletin: Option<Arc<Bulletin>>,
+    pub(super) bulletin: Option<Arc<Bulletin>>,
     /// A call found every process busy.
     pub(super) wants_more: AtomicBool,
     /// See [`Start::is_wary`](crate::driver::Start::is_wary).
     pub(super) is_wary: AtomicBool,
+    pub(super) was_stateless: Arc<AtomicBool>,
     /// It is one session's copy of a server.
     pub(super) is_private: bool,
     pub(super) seats: Mutex<Seats>,
@@ -135,6 +136,7 @@ impl Server {
             bulletin,
             wants_more: AtomicBool::new(false),
             is_wary: AtomicBool::new(false),
+            was_stateless: Arc::default(),
             is_private: false,
             seats: Mutex::default(),
         }

@@ -45,6 +45,7 @@ async fn launch(server: &Arc<Server>, config: &Arc<ServerConfig>) -> Result<(Wor
         output: Arc::new(move |line: &str| log.emit(ServerEvent::Output(line.to_owned()))),
         is_private: server.is_private,
         is_wary: server.is_wary.load(Ordering::Relaxed),
+        was_stateless: server.was_stateless.clone(),
     };
     let mut may_try_again = true;
     loop {

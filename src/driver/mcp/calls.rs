@@ -19,9 +19,18 @@ const MAX_EMPTY_ROUNDS: u32 = 32;
 pub(super) struct Calls {
     calls: BTreeMap<CallId, Call>,
     /// Cancelled calls that the server may still be busy with. They keep their slots meanwhile.
-    cancelled: Vec<(CallId, u64)>,
+    cancelled: Vec<Cancelled>,
+    /// What a stateless server is told in place of its callers' roots.
+    roots: Option<Json>,
     /// By tool, where a schema asks for HTTP headers.
     schemas: FxHashMap<String, Json>,
+}
+
+struct Cancelled {
+    id: CallId,
+    caller: u64,
+    /// The request that followed the cancellation.
+    probe: u64,
 }
 
 struct Call {
@@ -46,9 +55,15 @@ enum Stage {
 pub(super) enum Nobody {
     NoCall,
     Ambiguous,
+    /// It came with a request that is over, or is not a call.
+    Gone,
 }
 
 impl Calls {
+    pub(super) fn new(roots: Option<Json>) -> Calls {
+        Calls { roots, ..Calls::default() }
+    }
+
     pub(super) fn learn(&mut self, catalog: &Catalog, peer: &Peer) {
         let tools = catalog.tools().iter().filter(|_| peer.is_http() && peer.era == Era::Stateless);
         self.schemas = tools.map(|tool| (tool.name().to_owned(), tool.input_schema().clone())).collect();
@@ -99,7 +114,7 @@ impl Calls {
         call.stage = Stage::Deferred;
         std::mem::replace(&mut call.has_bounced, true).then(|| {
             self.calls.remove(&id);
-            end(id, Error::new(ErrorKind::Unavailable, "the server keeps forgetting its sessions"))
+            end(id, forgetful())
         })
     }
 
@@ -128,6 +143,10 @@ impl Calls {
         // Extensions change what a result may look like, and we would not understand it.
         let capabilities = capabilities
             .map(|all| all.filtered(|key| matches!(key, "sampling" | "roots" | "elicitation")).build());
+        let capabilities = match &self.roots {
+            Some(_) => Some(capabilities.unwrap_or(Json::EMPTY_OBJECT).with("roots", &Json::EMPTY_OBJECT)),
+            None => capabilities,
+        };
         let meta = peer.stamp(own.member("progressToken", &Json::number(id as f64)), capabilities.as_ref());
         let schema = self.schemas.get(&request.name).filter(|_| request.method == Method::CallTool);
         *stage = Stage::Sent(peer.request_as_is(
@@ -150,7 +169,7 @@ impl Calls {
             peer.era == Era::Stateless && result.get_text("resultType").as_deref() == Some("input_required")
         };
         let reply = match outcome {
-            Ok(result) if wants_input(&result) => match call.next_round(&result) {
+            Ok(result) if wants_input(&result) => match call.next_round(&result, self.roots.as_ref()) {
                 Ok(requests) if requests.is_empty() => {
                     self.send(peer, id);
                     return None;
@@ -171,7 +190,7 @@ impl Calls {
             Stage::Deferred => {}
             // The stateless era has no way to tell a server that an answer will not come.
             Stage::Asking => match answers.iter().find_map(|answer| answer.outcome.clone().err()) {
-                None => call.answers = answers,
+                None => call.answers.extend(answers),
                 Some(fault) => {
                     self.calls.remove(&id);
                     let refused = || {
@@ -195,20 +214,21 @@ impl Calls {
             peer.cancel(request, reason);
             // No reply will come for the call, so another request has to show that the server is alive.
             if !peer.is_http() {
-                peer.request(
+                let probe = peer.request(
                     Purpose::Other,
                     if peer.era == Era::Handshake { "ping" } else { "server/discover" },
                     Object::new(),
                 );
-                self.cancelled.push((id, call.request.caller));
+                self.cancelled.push(Cancelled { id, caller: call.request.caller, probe });
                 return None;
             }
         }
         Some(cancelled(id))
     }
 
-    pub(super) fn bury_cancelled(&mut self) -> impl Iterator<Item = FromServer> {
-        self.cancelled.drain(..).map(|(id, _)| cancelled(id))
+    /// A server that answers a request has read the cancellations that were sent before it.
+    pub(super) fn bury_cancelled(&mut self, answered: u64) -> impl Iterator<Item = FromServer> {
+        self.cancelled.extract_if(.., move |call| call.probe <= answered).map(|call| cancelled(call.id))
     }
 
     pub(super) fn progress(&self, params: &Json) -> Option<FromServer> {
@@ -221,19 +241,16 @@ impl Calls {
         Some(FromServer::Call(id, CallMessage::Progress(progress)))
     }
 
-    /// The call that a message from the server is for: the one it came `during`, or the newest if all belong
-    /// to one caller. A wrong guess then still reaches the right client.
-    pub(super) fn addressee(&self, during: Option<CallId>, is_private: bool) -> Result<CallId, Nobody> {
-        if let Some(call) = during {
-            return Ok(call);
-        }
+    /// The call that a message from the server is for: the newest, if all belong to one caller.
+    /// A wrong guess then still reaches the right client.
+    pub(super) fn addressee(&self, is_private: bool) -> Result<CallId, Nobody> {
         let mut running = self.calls.iter().rev().filter(|(_, call)| matches!(call.stage, Stage::Sent(_)));
         let Some((&newest, call)) = running.next() else {
             return Err(if self.cancelled.is_empty() { Nobody::NoCall } else { Nobody::Ambiguous });
         };
         let mut others = running
             .map(|(_, other)| other.request.caller)
-            .chain(self.cancelled.iter().map(|(_, caller)| *caller));
+            .chain(self.cancelled.iter().map(|call| call.caller));
         if is_private || others.all(|other| other == call.request.caller) {
             Ok(newest)
         } else {
@@ -251,7 +268,8 @@ impl Calls {
 }
 
 impl Call {
-    fn next_round(&mut self, result: &Json) -> Result<Vec<InputRequest>, Error> {
+    /// Returns the requests that are for the caller.
+    fn next_round(&mut self, result: &Json, roots: Option<&Json>) -> Result<Vec<InputRequest>, Error> {
         let broken = |why: String| Error::new(ErrorKind::Protocol, why);
         let [requests, state] = result.pick(["inputRequests", "requestState"]);
         let request = |(key, request): (std::borrow::Cow<'_, str>, Json)| {
@@ -261,15 +279,26 @@ impl Call {
             let params = request.get("params").filter(Json::is_object).unwrap_or(Json::EMPTY_OBJECT);
             Ok(InputRequest { key: key.into(), kind, params })
         };
-        let requests =
+        let mut requests =
             requests.unwrap_or(Json::NULL).members().map(request).collect::<Result<Vec<_>, Error>>()?;
+        let answer = |roots: &Json| {
+            let asked = requests.extract_if(.., |request| request.kind == InputKind::Roots);
+            asked
+                .map(|InputRequest { key, .. }| Answer { key, outcome: Ok(roots.clone()), params: None })
+                .collect()
+        };
+        let answers = roots.map(answer).unwrap_or_default();
         self.empty_rounds = if requests.is_empty() { self.empty_rounds + 1 } else { 0 };
         if self.empty_rounds > MAX_EMPTY_ROUNDS {
             return Err(broken(format!("it asked to be called again more than {MAX_EMPTY_ROUNDS} times")));
         }
-        (self.stage, self.state, self.answers) = (Stage::Asking, state, Vec::new());
+        (self.stage, self.state, self.answers) = (Stage::Asking, state, answers);
         Ok(requests)
     }
+}
+
+pub(super) fn forgetful() -> Error {
+    Error::new(ErrorKind::Unavailable, "the server keeps forgetting its sessions")
 }
 
 fn end(id: CallId, error: Error) -> FromServer {

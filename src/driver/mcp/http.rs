@@ -21,7 +21,7 @@ use super::peer::{Inbound, Outbound, Transport};
 use super::sse::EventReader;
 use crate::driver::{Disconnect, Start};
 use crate::jsonrpc::mcp::Era;
-use crate::jsonrpc::{Message, headers, parse_fault};
+use crate::jsonrpc::{Invalid, Message, headers, parse_fault};
 use crate::model::limits::{MAX_CALLS, MAX_WHOLE_RESULT, Size};
 use crate::model::names::clip;
 use crate::model::{Error, ErrorKind, Json};
@@ -319,6 +319,9 @@ impl Remote {
                     Err(invalid) if invalid.is_response => {
                         return Err(Error::from(invalid.fault)
                             .within(ErrorKind::Protocol, "the server's reply is unusable"));
+                    }
+                    Err(Invalid { id: Some(id), fault, .. }) => {
+                        self.pass(Inbound::Unreadable(id, fault)).await
                     }
                     Err(_) => {}
                 }

@@ -24,19 +24,21 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::{Sleep, sleep};
 
-use self::calls::Calls;
+use self::calls::{Calls, Nobody};
 use self::lists::Lists;
 use self::opening::{Greeting, Opening};
 use self::peer::{Inbound, Peer, Purpose, Transport};
-use self::questions::Questions;
+use self::questions::{Questions, configured_roots};
 use self::subscriptions::Subscriptions;
-use super::{CallMessage, Connection, Disconnect, Driver, FromServer, Start, ToServer};
+use super::{CallId, CallMessage, Connection, Disconnect, Driver, FromServer, Start, ToServer};
 use crate::jsonrpc::Message;
 use crate::model::*;
 use crate::process::Plan;
 
 /// How long a result waits for the list change that the server announced before it.
 const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
+/// Sessions in a row that a remote server may lose before it has even listed its tools.
+const MAX_LOST_SESSIONS: u32 = 3;
 
 pub(super) async fn launch(plan: Plan, start: Start) -> Result<Connection, Error> {
     let (transport, process) = stdio::spawn(&plan, &start).await?;
@@ -59,6 +61,7 @@ struct McpDriver {
     /// Present until the era is settled, and again if a remote server forgets us.
     opening: Option<Opening>,
     is_ready: bool,
+    lost_sessions: u32,
     lists: Lists,
     calls: Calls,
     questions: Questions,
@@ -75,8 +78,9 @@ impl McpDriver {
             peer: Peer::new(Box::new(transport)),
             opening: Some(Opening::new(&start)),
             is_ready: false,
+            lost_sessions: 0,
             lists: Lists::default(),
-            calls: Calls::default(),
+            calls: Calls::new(configured_roots(&start)),
             questions: Questions::new(&start),
             subscriptions: Subscriptions::default(),
             outbox: VecDeque::new(),
@@ -97,6 +101,7 @@ impl McpDriver {
         }
         self.subscriptions.advance(&mut self.peer, cx);
         if let Some(catalog) = self.lists.take_catalog() {
+            self.lost_sessions = 0;
             self.calls.learn(&catalog, &self.peer);
             let was_ready = std::mem::replace(&mut self.is_ready, true);
             self.outbox.push_back(if was_ready {
@@ -129,15 +134,20 @@ impl McpDriver {
                 self.notice(&method, &params, during)
             }
             Inbound::Message(Message::Request { id, method, params }, during) => {
-                let addressee = self.calls.addressee(self.peer.call_of(during), self.start.is_private);
+                let addressee = self.addressee(during);
                 self.outbox.extend(self.questions.receive(&mut self.peer, id, &method, params, addressee));
             }
             Inbound::Failed(id, error) => self.conclude(id, Err(error))?,
+            Inbound::Unreadable(id, fault) => self.peer.refuse(&id, &fault),
             Inbound::Forgotten { request, is_news } => {
                 if let Some(Purpose::Call(call)) = request.and_then(|id| self.peer.finish(id)) {
                     self.outbox.extend(self.calls.bounce(call));
                 }
                 if is_news {
+                    self.lost_sessions += 1;
+                    if self.lost_sessions > MAX_LOST_SESSIONS {
+                        return Err(Disconnect::Refused(calls::forgetful()));
+                    }
                     self.opening = Some(Opening::new(&self.start));
                 } else if self.opening.is_none() {
                     self.calls.send_deferred(&mut self.peer);
@@ -148,8 +158,7 @@ impl McpDriver {
     }
 
     fn conclude(&mut self, id: u64, outcome: Result<Json, Error>) -> Result<(), Disconnect> {
-        // A server that answers anything has got past the calls that were cancelled before.
-        self.outbox.extend(self.calls.bury_cancelled());
+        self.outbox.extend(self.calls.bury_cancelled(id));
         match (self.peer.finish(id), &mut self.opening) {
             (Some(Purpose::Opening(era)), Some(opening)) => {
                 opening.hear(era, outcome).map_err(Disconnect::Refused)?
@@ -162,6 +171,8 @@ impl McpDriver {
             (Some(Purpose::Listen), _) => self.subscriptions.ended(&outcome),
             (Some(Purpose::Call(call)), _) => {
                 let caller = self.calls.caller_of(call);
+                // A result shows that the session works, even if its lists are still on their way.
+                self.lost_sessions = 0;
                 let Some(message) = self.calls.hear(&mut self.peer, call, outcome) else { return Ok(()) };
                 if matches!(message, CallMessage::Reply(_)) {
                     let heir = self.calls.newest_of(caller);
@@ -202,6 +213,14 @@ impl McpDriver {
         }
     }
 
+    /// What came on a request's own stream is for that request only, even once it is over.
+    fn addressee(&self, during: Option<u64>) -> Result<CallId, Nobody> {
+        match during {
+            Some(request) => self.peer.call_of(request).ok_or(Nobody::Gone),
+            None => self.calls.addressee(self.start.is_private),
+        }
+    }
+
     /// A log message names no call. One that might be about another session's call goes to no session.
     fn log(&mut self, params: &Json, during: Option<u64>) {
         let level =
@@ -211,10 +230,10 @@ impl McpDriver {
             &params.get_text("logger").unwrap_or_default(),
             params.get("data").unwrap_or(Json::NULL),
         );
-        match self.calls.addressee(self.peer.call_of(during), self.start.is_private) {
+        match self.addressee(during) {
             Ok(call) => self.outbox.push_back(FromServer::Call(call, CallMessage::Log(record))),
-            Err(calls::Nobody::NoCall) => self.outbox.push_back(FromServer::Log(record)),
-            Err(calls::Nobody::Ambiguous) => {
+            Err(Nobody::NoCall) => self.outbox.push_back(FromServer::Log(record)),
+            Err(Nobody::Ambiguous | Nobody::Gone) => {
                 (self.start.output)(&format!("{}: {}", level.name(), record.text()))
             }
         }

@@ -6,6 +6,7 @@ use memchr::memmem;
 use serde::de::IgnoredAny;
 
 use crate::jsonrpc::{Invalid, Message};
+use crate::model::InputKind;
 
 /// Places in one line at which a message is looked for.
 const MAX_TRIES: usize = 32;
@@ -34,13 +35,13 @@ pub(super) fn sift(line: Bytes, found: &mut impl FnMut(Piece)) {
         let mut values = serde_json::Deserializer::from_slice(&rest[start..]).into_iter::<IgnoredAny>();
         let end = values.next().and_then(Result::ok).map(|_| start + values.byte_offset());
         match end.map(|end| (end, Message::parse(rest.slice(start..end)))) {
-            Some((end, Ok(message))) => {
+            Some((end, Ok(message))) if !is_quoted_request(&message) => {
                 noise(rest.slice(..start), found);
                 found(Piece::Message(message));
                 (rest, from) = (rest.slice(end..), 0);
             }
             // Whatever lies inside a whole value is its data, however much it looks like a message.
-            Some((end, Err(_))) => from = end,
+            Some((end, _)) => from = end,
             None if is_message_start(&rest[start..]) => break,
             None => from = start + 1,
         }
@@ -55,6 +56,11 @@ pub(super) fn sift(line: Bytes, found: &mut impl FnMut(Piece)) {
         found(Piece::Broken(broken));
     }
     noise(rest, found);
+}
+
+/// A request that only a client makes is one of ours, which the server is logging.
+fn is_quoted_request(message: &Message) -> bool {
+    matches!(message, Message::Request { method, .. } if method != "ping" && InputKind::from_method(method).is_none())
 }
 
 fn is_rpc(text: &[u8]) -> bool {

@@ -2,8 +2,11 @@
 //!
 //! We probe with `server/discover`, and send `initialize` if that fails or goes unanswered. A slow server may
 //! then answer both, and what it says to `initialize` decides, since that may have committed it. A server that
-//! the probe kills is started again, warily: with `initialize` first.
+//! the probe kills is started again, warily: with `initialize` first. One that answered the probe last
+//! time is waited for, since `initialize` may be what killed it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Context;
 use std::time::Duration;
 
@@ -44,6 +47,8 @@ pub(super) struct Opening {
     discover: Attempt,
     initialize: Attempt,
     is_wary: bool,
+    is_patient: bool,
+    was_stateless: Arc<AtomicBool>,
     has_roots: bool,
     is_private: bool,
     patience: Duration,
@@ -52,10 +57,13 @@ pub(super) struct Opening {
 
 impl Opening {
     pub(super) fn new(start: &Start) -> Opening {
+        let is_patient = start.was_stateless.swap(false, Ordering::Relaxed);
         Opening {
             discover: Attempt::Unsent,
             initialize: Attempt::Unsent,
-            is_wary: start.is_wary,
+            is_wary: start.is_wary && !is_patient,
+            is_patient,
+            was_stateless: start.was_stateless.clone(),
             has_roots: !start.config.roots.is_empty(),
             is_private: start.is_private,
             patience: PROBE_PATIENCE.min(start.config.start_timeout / 4),
@@ -80,6 +88,9 @@ impl Opening {
             )),
             Ok(greeting) => Attempt::Accepted(greeting),
         };
+        if era == Era::Stateless && matches!(attempt, Attempt::Accepted(_)) {
+            self.was_stateless.store(true, Ordering::Relaxed);
+        }
         *(if era == Era::Stateless { &mut self.discover } else { &mut self.initialize }) = attempt;
         self.alarm.set(self.patience);
         Ok(())
@@ -126,7 +137,8 @@ impl Opening {
                     self.discover = Waiting;
                     self.alarm.set(self.patience);
                 }
-                (Failed(_), Unsent, _) | (Waiting, Unsent, true) => self.send_initialize(peer),
+                (Failed(_), Unsent, _) => self.send_initialize(peer),
+                (Waiting, Unsent, true) if !self.is_patient => self.send_initialize(peer),
                 _ => return Ok(None),
             }
         }

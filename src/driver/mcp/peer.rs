@@ -11,6 +11,10 @@ use crate::jsonrpc::{self, Message};
 use crate::model::json::Object;
 use crate::model::{Error, Fault, Json};
 
+/// Servers count their own requests from 0 or 1, and some print what they receive. With ids from elsewhere,
+/// a printed answer cannot pass for a reply to us.
+const FIRST_ID: u64 = 1_000_000;
+
 pub(super) trait Transport: Send {
     fn send(&mut self, outbound: Outbound<'_>);
 
@@ -48,6 +52,8 @@ pub(super) enum Inbound {
     Message(Message, Option<u64>),
     /// This request will get no usable response.
     Failed(u64, Error),
+    /// A request with this id cannot be read.
+    Unreadable(Json, Fault),
     /// A remote server has lost our session, and so did not act on this request.
     #[cfg_attr(not(feature = "http"), allow(dead_code, reason = "only HTTP has sessions"))]
     Forgotten { request: Option<u64>, is_news: bool },
@@ -77,7 +83,7 @@ impl Peer {
             transport,
             era: Era::Stateless,
             version: STATELESS_VERSION.to_owned(),
-            last_id: 0,
+            last_id: FIRST_ID - 1,
             pending: FxHashMap::default(),
         }
     }
@@ -130,6 +136,13 @@ impl Peer {
         self.send(jsonrpc::response(id, outcome), None, "", &Json::NULL, None);
     }
 
+    /// Refuses a request that cannot be read, unless it is a scrap of one of ours.
+    pub(super) fn refuse(&mut self, id: &Json, fault: &Fault) {
+        if !id.decode().is_ok_and(|id: u64| (FIRST_ID..=self.last_id).contains(&id)) {
+            self.respond(id, Err(fault));
+        }
+    }
+
     pub(super) fn cancel(&mut self, request: u64, reason: &str) {
         self.pending.remove(&request);
         if self.era == Era::Handshake || !self.is_http() {
@@ -145,8 +158,8 @@ impl Peer {
         self.pending.remove(&request)
     }
 
-    pub(super) fn call_of(&self, request: Option<u64>) -> Option<CallId> {
-        match self.pending.get(&request?)? {
+    pub(super) fn call_of(&self, request: u64) -> Option<CallId> {
+        match self.pending.get(&request)? {
             Purpose::Call(call) => Some(*call),
             _ => None,
         }

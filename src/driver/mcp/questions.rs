@@ -30,13 +30,10 @@ struct Question {
 
 impl Questions {
     pub(super) fn new(start: &Start) -> Questions {
-        let (config, folder) = (&start.config, start.config.working_dir().unwrap_or_default());
-        let absolute = |root| folder.join(root).canonicalize().unwrap_or_else(|_| folder.join(root));
-        let is_fixed = !start.is_private || !config.roots.is_empty();
         Questions {
             open: Vec::new(),
             count: 0,
-            fixed_roots: is_fixed.then(|| mcp::roots(config.roots.iter().map(absolute))),
+            fixed_roots: configured_roots(start).or_else(|| (!start.is_private).then(|| mcp::roots([]))),
         }
     }
 
@@ -65,7 +62,7 @@ impl Questions {
                 return asking;
             }
             (Some(_), Err(Nobody::Ambiguous), _) => refusal(SHARED),
-            (Some(_), Err(Nobody::NoCall), _) => refusal(NO_CALL),
+            (Some(_), Err(Nobody::NoCall | Nobody::Gone), _) => refusal(NO_CALL),
         };
         peer.respond(&id, outcome.as_ref());
         None
@@ -118,6 +115,13 @@ impl Questions {
             peer.notify("notifications/roots/list_changed", &Json::EMPTY_OBJECT);
         }
     }
+}
+
+/// The answer to `roots/list` that the operator has set, if any.
+pub(super) fn configured_roots(start: &Start) -> Option<Json> {
+    let (roots, folder) = (&start.config.roots, start.config.working_dir().unwrap_or_default());
+    let absolute = |root| folder.join(root).canonicalize().unwrap_or_else(|_| folder.join(root));
+    (!roots.is_empty()).then(|| mcp::roots(roots.iter().map(absolute)))
 }
 
 fn ask<'a>(call: CallId, questions: impl IntoIterator<Item = &'a mut Question>) -> FromServer {

@@ -103,9 +103,12 @@ impl Stdio {
 }
 
 fn failure(invalid: &Invalid, kind: ErrorKind) -> Option<Inbound> {
-    let request = invalid.id.as_ref().filter(|_| invalid.is_response)?.decode().ok()?;
+    let id = invalid.id.clone()?;
+    if !invalid.is_response {
+        return Some(Inbound::Unreadable(id, invalid.fault.clone()));
+    }
     Some(Inbound::Failed(
-        request,
+        id.decode().ok()?,
         Error::new(kind, format!("the server's reply is unusable: {}", invalid.fault.message)),
     ))
 }
