@@ -16,16 +16,20 @@ use super::follow::Following;
 use super::methods::invalid_params;
 use crate::call::Pause;
 use crate::crypto;
+use crate::model::limits::MIB;
 use crate::model::{Fault, Request, lock};
 
 /// Clients need never come back, so the oldest call makes way.
 const MAX_PARKED: usize = 256;
+const MAX_PARKED_BYTES: usize = 64 * MIB;
 
 pub(super) struct Parked {
     pub(super) call: Following,
     pub(super) pause: Pause,
     /// The keys that the client has yet to answer.
     pub(super) open: Vec<String>,
+    /// The size of the request, which the call keeps.
+    pub(super) bytes: usize,
 }
 
 pub(super) struct Parking {
@@ -65,7 +69,10 @@ impl Parking {
     /// Returns the state to give the client.
     pub(super) fn park(&self, parked: Parked, binding: &Binding) -> String {
         let mut places = lock(&self.places);
-        if places.taken.len() >= MAX_PARKED {
+        let bytes = |places: &Places| places.taken.values().map(|(other, _)| other.bytes).sum::<usize>();
+        while places.taken.len() >= MAX_PARKED
+            || bytes(&places) > MAX_PARKED_BYTES.saturating_sub(parked.bytes)
+        {
             places.taken.pop_first();
         }
         places.last += 1;

@@ -143,7 +143,7 @@ impl Stateless {
             wants_log: &wants_log,
         };
 
-        let mut call = match state.filter(|state| *state != Json::NULL) {
+        let (mut call, bytes) = match state.filter(|state| *state != Json::NULL) {
             Some(state) => {
                 let binding = Binding::of(&request);
                 let mut parked = self.parking.take(&state.text().unwrap_or_default(), &binding)?;
@@ -153,7 +153,7 @@ impl Stateless {
                 if !parked.open.is_empty() {
                     return Ok(self.ask(parked, &binding));
                 }
-                parked.call
+                (parked.call, parked.bytes)
             }
             None => {
                 request.capabilities = Some(asked.envelope.capabilities.clone());
@@ -161,14 +161,14 @@ impl Stateless {
                 let known = responses
                     .members()
                     .fold(request.clone(), |request, (key, response)| request.answer(key, response));
-                Following::start(&self.session, known, Era::Stateless)
+                (Following::start(&self.session, known, Era::Stateless), asked.params.len())
             }
         };
         Ok(match call.step(&listener).await {
             Step::Done(outcome) => outcome,
             Step::Paused(pause) => {
                 let open = pause.requests().iter().map(|request| request.key.clone()).collect();
-                self.ask(Parked { call, pause, open }, &Binding::of(&request))
+                self.ask(Parked { call, pause, open, bytes }, &Binding::of(&request))
             }
         })
     }
