@@ -1,5 +1,6 @@
 //! The JSON config of an MCP client: `mcpServers`, or VS Code's `servers`, comments and all.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use jsonc_parser::ast;
@@ -70,7 +71,7 @@ fn read_entry(
     }
     let server = entry::read(name, table, Dialect::Client, warnings)?;
     if let Launch::Local(Program::Argv(argv), _) = &server.launch
-        && argv.windows(2).any(|pair| Path::new(&pair[0]).ends_with("toolbay") && pair[1] == "serve")
+        && launches_toolbay(argv)
     {
         warnings.push(format!("{}: skipped `{}`, which launches toolbay itself", table.place(), table.key));
         return Ok(None);
@@ -78,7 +79,23 @@ fn read_entry(
     Ok(Some(server))
 }
 
+/// Also finds it in a shell's script, and with flags before `serve`. To miss it is to recurse without end.
+fn launches_toolbay(argv: &[OsString]) -> bool {
+    let words = argv
+        .iter()
+        .filter_map(|argument| argument.to_str())
+        .flat_map(|text| text.split([' ', '\t', '\n', ';', '&', '"', '\'']));
+    let words: Vec<&str> =
+        words.filter(|word| !matches!(*word, "" | "-v" | "--verbose" | "-q" | "--quiet")).collect();
+    words.windows(2).any(|pair| Path::new(pair[0]).ends_with("toolbay") && pair[1] == "serve")
+}
+
 fn parse(document: &Document) -> Result<Node, Error> {
+    if document.text.trim_start().starts_with("```") {
+        return Err(document
+            .error(0, "the file starts with a Markdown fence")
+            .with_hint("remove the ``` lines"));
+    }
     let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..<_>::default() };
     let parsed = jsonc_parser::parse_to_ast(&document.text, &<_>::default(), &options)
         .map_err(|error| document.syntax_error(error.range().start, &error.kind().to_string()))?;
