@@ -1,8 +1,10 @@
 //! What the tests share. Every wait here has a deadline, so that a hang fails instead.
 
 pub(crate) mod binary;
+pub(crate) mod mock;
 pub(crate) mod processes;
 pub(crate) mod python;
+pub(crate) mod web;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

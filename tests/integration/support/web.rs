@@ -1,0 +1,134 @@
+//! `toolbay serve --http`, and a client that can send any header.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::Child;
+use std::sync::mpsc;
+
+use serde_json::{Value, json};
+
+use super::PATIENCE;
+use super::binary::toolbay;
+
+pub(crate) struct Served {
+    pub(crate) child: Child,
+    pub(crate) address: String,
+}
+
+impl Served {
+    pub(crate) fn start(folder: &Path, args: &[&str]) -> Served {
+        let mut child = toolbay(folder, &[&["serve", "--http", "0"], args].concat()).spawn().unwrap();
+        let log = BufReader::new(child.stderr.take().unwrap());
+        let (sender, addresses) = mpsc::channel();
+        std::thread::spawn(move || {
+            for line in log.lines().map_while(Result::ok) {
+                match line.split_once("Serving MCP at http://") {
+                    Some((_, url)) => _ = sender.send(url.trim_end_matches("/mcp").to_owned()),
+                    None => eprintln!("{line}"),
+                }
+            }
+        });
+        Served { child, address: addresses.recv_timeout(PATIENCE).expect("toolbay does not listen") }
+    }
+
+    pub(crate) fn client(&self) -> WebClient {
+        let client = WebClient { address: self.address.clone(), headers: Vec::new() };
+        client.with("Host", &self.address).with("Content-Type", "application/json")
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct WebClient {
+    address: String,
+    headers: Vec<(String, String)>,
+}
+
+impl WebClient {
+    pub(crate) fn with(&self, name: &str, value: &str) -> WebClient {
+        let mut client = self.clone();
+        client.headers.retain(|(other, _)| other != name);
+        client.headers.push((name.to_owned(), value.to_owned()));
+        client
+    }
+
+    pub(crate) fn bearing(&self, token: &str) -> WebClient {
+        self.with("Authorization", &format!("Bearer {}", token.trim()))
+    }
+
+    /// In HTTP/1.0, so that a body is simply what comes before the end.
+    pub(crate) fn send(&self, method_and_path: &str, body: &str) -> Response {
+        let mut socket = TcpStream::connect(&self.address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let headers: String =
+            self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let head = format!("{method_and_path} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
+        socket.write_all((head + body).as_bytes()).unwrap();
+        let mut body = BufReader::new(socket);
+        let head: Vec<_> =
+            (&mut body).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+        Response { status: head[0][9..12].parse().unwrap(), head, body }
+    }
+
+    pub(crate) fn post(&self, method: &str, params: Value) -> Response {
+        self.send(
+            "POST /mcp",
+            &json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string(),
+        )
+    }
+
+    pub(crate) fn initialize(&self) -> Response {
+        self.post("initialize", json!({ "protocolVersion": "2025-11-25", "capabilities": {} }))
+    }
+
+    /// The client of a new handshake-era session.
+    pub(crate) fn session(&self) -> WebClient {
+        let response = self.initialize();
+        let id = response.head.iter().find_map(|line| line.strip_prefix("mcp-session-id: "));
+        self.with("Mcp-Session-Id", id.expect("no session"))
+    }
+
+    pub(crate) fn call(&self, tool: &str, arguments: Value) -> Value {
+        self.post("tools/call", json!({ "name": tool, "arguments": arguments })).reply()
+    }
+
+    pub(crate) fn stateless(&self, method: &str, mut params: Value) -> Value {
+        params["_meta"] = json!({
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": { "sampling": {}, "roots": {}, "elicitation": {} },
+        });
+        let client = self.with("MCP-Protocol-Version", "2026-07-28").with("Mcp-Method", method);
+        client.with("Mcp-Name", params["name"].as_str().unwrap_or_default()).post(method, params).reply()
+    }
+}
+
+pub(crate) struct Response {
+    pub(crate) status: u16,
+    head: Vec<String>,
+    body: BufReader<TcpStream>,
+}
+
+impl Response {
+    /// The next message of an event stream.
+    pub(crate) fn event(&mut self) -> Option<Value> {
+        let mut lines = (&mut self.body).lines().map(Result::unwrap);
+        lines.find_map(|line| Some(serde_json::from_str(line.strip_prefix("data: ")?).unwrap()))
+    }
+
+    /// The last message, whether or not the body is an event stream.
+    pub(crate) fn reply(mut self) -> Value {
+        if self.head.iter().any(|line| line.ends_with("text/event-stream")) {
+            return std::iter::from_fn(|| self.event()).last().expect("no message");
+        }
+        let mut body = String::new();
+        self.body.read_to_string(&mut body).unwrap();
+        serde_json::from_str(&body).unwrap()
+    }
+}
