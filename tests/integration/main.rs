@@ -15,6 +15,7 @@ mod pauses;
 mod process_tree;
 mod protomcp;
 mod remote_servers;
+mod queued_calls;
 mod sessions;
 mod sharing;
 mod supervision;
