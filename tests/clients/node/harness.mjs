@@ -1,47 +1,20 @@
 // Starts `toolbay serve` under the official TypeScript client, and records what the host says unasked.
 
 import assert from "node:assert/strict";
-import { EventEmitter, once } from "node:events";
 import { resolve } from "node:path";
-import { createInterface } from "node:readline";
-import { after, before, test as unboundedTest } from "node:test";
-import { fileURLToPath } from "node:url";
-import { Client } from "@modelcontextprotocol/client";
+import { after, before, describe, test as unboundedTest } from "node:test";
+import { Client, LOG_LEVEL_META_KEY, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { Feed, listening, SERVERS, Transcript, toolbay } from "./programs.mjs";
 
-export const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
-export const SERVERS = resolve(ROOT, "tests/clients/servers");
-const TOOLBAY = resolve(process.env.TOOLBAY ?? resolve(ROOT, "target/debug/toolbay"));
-const ENVIRONMENT = { XDG_CACHE_HOME: resolve(ROOT, "target/tests/cache") };
-const DEADLINE = { timeout: 30_000 };
+export { Feed, ROOT, SERVERS } from "./programs.mjs";
+
+export const DEADLINE = { timeout: 30_000 };
+export const VERSIONS = { handshake: "2025-11-25", stateless: "2026-07-28" };
 
 /** A test that fails if it hangs. */
 export function test(name, body) {
   unboundedTest(name, DEADLINE, body);
-}
-
-/** Things that arrive over time. Each can be taken once. */
-export class Feed {
-  #items = [];
-  #events = new EventEmitter();
-
-  add(item) {
-    this.#items.push(item);
-    this.#events.emit("grew");
-  }
-
-  clear() {
-    this.#items = [];
-  }
-
-  /** Removes and returns the first wanted item, waiting for one if need be. */
-  async take(wanted = () => true) {
-    for (;;) {
-      const position = this.#items.findIndex(wanted);
-      if (position >= 0) return this.#items.splice(position, 1)[0];
-      await once(this.#events, "grew");
-    }
-  }
 }
 
 const CAPABILITIES = {
@@ -50,50 +23,119 @@ const CAPABILITIES = {
   "elicitation/create": { elicitation: { form: {}, url: {} } },
 };
 
-class Host {
+/** A client and what it has heard. It hides the eras' ways of asking for the same notifications. */
+export class Host {
   client;
   /** What the host asks of the client, as `{ params, signal, answer, refuse }`. */
   requests = new Feed();
+  /** The messages that the client has sent over HTTP. */
+  posted = [];
+  #era;
   #notifications = new Map();
-  #stderr = new Feed();
-  #transcript = [];
+  #stderr;
   #faults = [];
+  #logLevel = "info";
+  #owned;
+
+  constructor(era) {
+    this.#era = era;
+  }
+
+  /** Starts a program that serves MCP on stdio. */
+  async spawn(program, options) {
+    const transport = new StdioClientTransport({ ...program, stderr: "pipe" });
+    this.#stderr = new Transcript(transport.stderr);
+    await this.#connect(transport, options);
+  }
+
+  /** Connects to a program that is `listening`, and stops that at the end if it is `owned`. */
+  async dial(server, { owned, ...options } = {}) {
+    this.#stderr = server.stderr;
+    if (owned) this.#owned = server;
+    const streams = new Feed();
+    const watchedFetch = async (url, init) => {
+      if (init?.body) this.posted.push(JSON.parse(init.body));
+      const response = await fetch(url, init);
+      if (init?.method === "GET") streams.add(response.status);
+      return response;
+    };
+    await this.#connect(
+      new StreamableHTTPClientTransport(new URL(server.url), { fetch: watchedFetch }),
+      options,
+    );
+    // The client opens its stream for notifications in the background, and would miss any sent before that.
+    if (this.#era === "handshake") assert.equal(await streams.take(), 200);
+  }
 
   /**
-   * Serves `source`, a path from SERVERS. Only this method chooses the era and the transport.
-   * The client declares sampling, roots and elicitation if it is `capable`.
+   * The client declares sampling, roots and elicitation if it is `capable`. The test answers those from
+   * `requests`, unless `answers` has a function for the method.
    */
-  async open(source, { flags = [], capable = false } = {}) {
+  async #connect(transport, { capable = false, answers = {} } = {}) {
     const offered = capable ? CAPABILITIES : {};
+    const mode = this.#era === "stateless" ? { pin: VERSIONS.stateless } : "legacy";
     this.client = new Client(
       { name: "toolbay-tests", version: "0" },
-      { capabilities: Object.assign({}, ...Object.values(offered)), versionNegotiation: { mode: "legacy" } },
+      { capabilities: Object.assign({}, ...Object.values(offered)), versionNegotiation: { mode } },
     );
     for (const method of Object.keys(offered)) {
       this.client.setRequestHandler(method, ({ params }, { mcpReq: { signal } }) => {
+        if (answers[method]) return answers[method](params);
         return new Promise((answer, refuse) => this.requests.add({ params, signal, answer, refuse }));
       });
     }
     this.client.onerror = (error) => this.#faults.push(error);
-    this.client.fallbackNotificationHandler = ({ method, params }) =>
+    this.client.fallbackNotificationHandler = ({ method, params: { _meta, ...params } = {} }) =>
       this.heard(method.replace("notifications/", "")).add(params);
-
-    const args = ["serve", resolve(SERVERS, source), ...flags];
-    const transport = new StdioClientTransport({ command: TOOLBAY, args, env: ENVIRONMENT, stderr: "pipe" });
-    createInterface(transport.stderr).on("line", (line) => {
-      this.#transcript.push(line);
-      this.#stderr.add(line);
-    });
     await this.client.connect(transport);
+    assert.equal(this.client.getNegotiatedProtocolVersion(), VERSIONS[this.#era]);
   }
 
   async close() {
-    await this.client.close();
-    assert.deepEqual(this.#faults, [], "the client could not use all that the host sent");
+    // Closing an HTTP transport aborts its streams, which the client reports as errors.
+    const faults = [...this.#faults];
+    await this.client?.close();
+    await this.#owned?.stop();
+    assert.deepEqual(faults, [], "the client could not use all that the host sent");
+  }
+
+  async setLogLevel(level) {
+    this.#logLevel = level;
+    if (this.#era === "handshake") await this.client.setLoggingLevel(level);
+  }
+
+  /** Asks to hear of changes to the lists, which a handshake-era client does without asking. */
+  async watchLists() {
+    if (this.#era === "handshake") return;
+    await this.client.listen({
+      toolsListChanged: true,
+      promptsListChanged: true,
+      resourcesListChanged: true,
+    });
+  }
+
+  /** Subscribes to a resource, and returns the function that unsubscribes. */
+  async subscribe(uri) {
+    if (this.#era === "handshake") {
+      await this.client.subscribeResource({ uri });
+      return () => this.client.unsubscribeResource({ uri });
+    }
+    const subscription = await this.client.listen({ resourceSubscriptions: [uri] });
+    return () => subscription.close();
   }
 
   call(name, args = {}, options = {}) {
-    return this.client.callTool({ name, arguments: args }, options);
+    const meta = this.#era === "stateless" ? { _meta: { [LOG_LEVEL_META_KEY]: this.#logLevel } } : {};
+    return this.client.callTool({ name, arguments: args, ...meta }, options);
+  }
+
+  /** The request that a call makes, and the call's text once that is answered with `result`. */
+  async answered(name, result, args) {
+    const call = this.text(name, args);
+    const early = call.then((text) => assert.fail(`the call ended without asking: ${text}`));
+    const { params, answer } = await Promise.race([this.requests.take(), early]);
+    answer(result);
+    return { params, text: await call };
   }
 
   /** The text of a call that must succeed. */
@@ -135,28 +177,68 @@ class Host {
     return this.#stderr.take((line) => line.includes(part));
   }
 
-  get transcript() {
-    return this.#transcript.join("\n");
+  /** Adds the host's stderr to the report of the test `t`, if that failed. */
+  explain(t) {
+    if (t.passed === false) t.diagnostic(`the host's stderr:\n${this.#stderr?.lines.join("\n")}`);
   }
 }
 
-/** A host that lasts for the test `t`. */
-export async function connect(t, source, options) {
-  const host = new Host();
-  t.after(() => {
-    if (t.passed === false) t.diagnostic(`the host's stderr:\n${host.transcript}`);
-    return host.close();
-  }, DEADLINE);
-  await host.open(source, options);
-  return host;
+/** One of the ways in which a client reaches the host. */
+class Front {
+  constructor(era, transport) {
+    this.era = era;
+    this.transport = transport;
+    this.stateless = era === "stateless";
+  }
+
+  toString() {
+    return `a ${this.era} client on ${this.transport}`;
+  }
+
+  /** Serves `source`: a path from SERVERS, or a function that returns the arguments of `toolbay serve`. */
+  async #open(host, source, { flags = [], state, ...options } = {}) {
+    const args = [...flags, ...(typeof source === "string" ? [resolve(SERVERS, source)] : await source())];
+    if (this.transport === "stdio") return host.spawn(toolbay(args, state), options);
+    const server = await listening(toolbay(["--http", "127.0.0.1:0", "--no-auth", ...args], state));
+    await host.dial(server, { ...options, owned: true });
+  }
+
+  /** A host that lasts for the test `t`. */
+  connect = async (t, source, options) => {
+    const host = new Host(this.era);
+    t.after(() => {
+      host.explain(t);
+      return host.close();
+    }, DEADLINE);
+    await this.#open(host, source, options);
+    return host;
+  };
+
+  /** A host for the tests of one suite that do not disturb each other. */
+  sharedHost = (source, options) => {
+    const host = new Host(this.era);
+    before(() => this.#open(host, source, options), DEADLINE);
+    after(() => host.close(), DEADLINE);
+    return host;
+  };
 }
 
-/** A host for the tests of one file that do not disturb each other. */
-export function sharedHost(source, options) {
-  const host = new Host();
-  before(() => host.open(source, options), DEADLINE);
-  after(() => host.close(), DEADLINE);
-  return host;
+export const FRONTS = Object.keys(VERSIONS).flatMap((era) => [
+  new Front(era, "stdio"),
+  new Front(era, "http"),
+]);
+
+/** For tests that have nothing to do with the front end. */
+export const { connect, sharedHost } = FRONTS[0];
+
+/** Declares a suite for each front. */
+export function onEveryFront(declare) {
+  for (const front of FRONTS) describe(`${front}`, () => declare(front));
+}
+
+/** A model's answer to a sampling request. */
+export function said(text) {
+  return { role: "assistant", model: "parrot", content: { type: "text", text } };
 }
 
 export function textOf(result) {

@@ -6,12 +6,17 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import DEADLINE  # noqa: E402
+from harness import DEADLINE, FRONTS  # noqa: E402
 
 
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="module", params=FRONTS, ids=str)
+def front(request):
+    return request.param
 
 
 def pytest_collection_modifyitems(items):

@@ -2,19 +2,28 @@
 
 import asyncio
 import os
+import re
+import signal
+import subprocess
 import sys
+import tempfile
 from collections import defaultdict
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
+import httpx2
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
-from mcp.client.stdio import stdio_client
+from mcp.client.stdio import get_default_environment, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import CreateMessageResult, TextContent
 
 ROOT = Path(__file__).resolve().parents[3]
 SERVERS = ROOT / "tests/clients/servers"
 TOOLBAY = Path(os.environ.get("TOOLBAY", ROOT / "target/debug/toolbay")).resolve()
-ENVIRONMENT = {"XDG_CACHE_HOME": str(ROOT / "target/tests/cache")}
+VERSIONS = {"handshake": "2025-11-25", "stateless": "2026-07-28"}
 # Seconds after which a test counts as hung.
 DEADLINE = 30
 
@@ -41,20 +50,28 @@ class Feed:
 
 
 class Host:
-    def __init__(self, client, notifications, stderr):
+    """A client and what it has heard. It hides the eras' ways of asking for the same notifications."""
+
+    def __init__(self, front, client, notifications, stderr):
+        self.front = front
         self.client = client
+        self._log_level = "info"
         self._notifications = notifications
         self._stderr = stderr
 
+    async def call(self, tool, arguments=None, **options):
+        meta = {"io.modelcontextprotocol/logLevel": self._log_level} if self.front.stateless else None
+        return await self.client.call_tool(tool, arguments, meta=meta, **options)
+
     async def text(self, tool, /, **arguments):
         """The text of a call that must succeed."""
-        result = await self.client.call_tool(tool, arguments)
+        result = await self.call(tool, arguments)
         assert not result.is_error, text_of(result)
         return text_of(result)
 
     async def error(self, tool, /, **arguments):
         """The text of a call that must give an error result."""
-        result = await self.client.call_tool(tool, arguments)
+        result = await self.call(tool, arguments)
         assert result.is_error, text_of(result)
         return text_of(result)
 
@@ -64,6 +81,29 @@ class Host:
 
     async def tools(self):
         return [tool.name for tool in (await self.client.list_tools()).tools]
+
+    async def set_log_level(self, level):
+        self._log_level = level
+        if not self.front.stateless:
+            await self.client.set_logging_level(level)
+
+    def watching_lists(self):
+        """Ask to hear of changes to the lists, which a handshake-era client does without asking."""
+        if not self.front.stateless:
+            return nullcontext()
+        return self.client.listen(
+            tools_list_changed=True, prompts_list_changed=True, resources_list_changed=True
+        )
+
+    @asynccontextmanager
+    async def subscribed(self, uri):
+        if self.front.stateless:
+            async with self.client.listen(resource_subscriptions=[uri]):
+                yield
+        else:
+            await self.client.subscribe_resource(uri)
+            yield
+            await self.client.unsubscribe_resource(uri)
 
     def heard(self, method):
         """The params of each `notifications/METHOD`."""
@@ -77,32 +117,95 @@ class Host:
         return await self._stderr.take(lambda line: part in line)
 
 
+@dataclass(frozen=True)
+class Front:
+    """One of the ways in which a client reaches the host."""
+
+    era: str
+    transport: str
+
+    def __str__(self):
+        return f"{self.era} client on {self.transport}"
+
+    @property
+    def stateless(self):
+        return self.era == "stateless"
+
+    @asynccontextmanager
+    async def connect(self, source, *flags, **client_options):
+        """Serve `source`, a path from SERVERS."""
+        notifications, stderr, faults = defaultdict(Feed), Feed(), []
+
+        async def record(message):
+            if isinstance(message, Exception):
+                faults.append(message)
+            else:
+                notifications[message.method].add(message.params)
+
+        # The client would open its stream for notifications in the background, and miss any sent before.
+        streams = Feed()
+
+        async def note_stream(response):
+            if response.request.method == "GET":
+                streams.add(response.status_code)
+
+        async with AsyncExitStack() as stack:
+            state = stack.enter_context(tempfile.TemporaryDirectory(prefix="toolbay-tests-"))
+            environment = {"XDG_CACHE_HOME": str(ROOT / "target/tests/cache"), "TOOLBAY_STATE": state}
+            args = ["serve", str(SERVERS / source), *flags]
+            if self.transport == "stdio":
+                command = StdioServerParameters(command=str(TOOLBAY), args=args, env=environment)
+                transport = stdio_client(command, stack.enter_context(lines_into(stderr)))
+            else:
+                argv = [TOOLBAY, *args, "--http", "127.0.0.1:0", "--no-auth"]
+                url = await stack.enter_async_context(listening(argv, environment, stderr))
+                http = httpx2.AsyncClient(
+                    timeout=None, trust_env=False, event_hooks={"response": [note_stream]}
+                )
+                await stack.enter_async_context(http)
+                transport = streamable_http_client(url, http_client=http, max_sse_event_size=None)
+            client = Client(
+                transport,
+                mode="auto" if self.stateless else "legacy",
+                cache=None,
+                message_handler=record,
+                read_timeout_seconds=DEADLINE,
+                **client_options,
+            )
+            await stack.enter_async_context(client)
+            assert client.protocol_version == VERSIONS[self.era]
+            if self.transport == "http" and not self.stateless:
+                with anyio.fail_after(DEADLINE):
+                    assert await streams.take() == 200
+            yield Host(self, client, notifications, stderr)
+        assert not faults, "the client could not read all that the host sent"
+
+
+FRONTS = [Front(era, transport) for era in VERSIONS for transport in ("stdio", "http")]
+
+# For tests that have nothing to do with the front end.
+connect = FRONTS[0].connect
+
+
 @asynccontextmanager
-async def connect(source, *flags, **client_options):
-    """Serve `source`, a path from SERVERS. Only this function chooses the era and the transport."""
-    notifications, stderr = defaultdict(Feed), Feed()
-
-    async def record(message):
-        if isinstance(message, Exception):
-            faults.append(message)
-        else:
-            notifications[message.method].add(message.params)
-
-    faults = []
-    command = StdioServerParameters(
-        command=str(TOOLBAY), args=["serve", str(SERVERS / source), *flags], env=ENVIRONMENT
-    )
+async def listening(argv, environment=None, stderr=None, stop=signal.SIGTERM):
+    """Run a program, and give the URL at which it says on stderr that it serves MCP."""
+    stderr = stderr or Feed()
     with lines_into(stderr) as errlog:
-        async with Client(
-            stdio_client(command, errlog),
-            mode="legacy",
-            cache=None,
-            message_handler=record,
-            read_timeout_seconds=DEADLINE,
-            **client_options,
-        ) as client:
-            yield Host(client, notifications, stderr)
-    assert not faults, "the client could not read all that the host sent"
+        process = await asyncio.create_subprocess_exec(
+            *argv,
+            env=get_default_environment() | (environment or {}),
+            stdin=subprocess.DEVNULL,
+            stderr=errlog,
+        )
+        try:
+            with anyio.fail_after(DEADLINE):
+                line = await stderr.take(lambda line: "Serving MCP at " in line)
+            yield re.search(r"http:\S+", line)[0]
+        finally:
+            with suppress(ProcessLookupError):
+                process.send_signal(stop)
+            await process.wait()
 
 
 @contextmanager
@@ -126,14 +229,45 @@ def lines_into(feed):
 
 
 def shared_host(source):
-    """A fixture for the tests of one module that do not disturb each other."""
+    """A fixture, on every front, for the tests of one module that do not disturb each other."""
 
     @pytest.fixture(scope="module")
-    async def host():
-        async with connect(source) as host:
+    async def host(front):
+        async with front.connect(source) as host:
             yield host
 
     return host
+
+
+class Questions(Feed):
+    """The host's requests, each as its params and the future that answers it."""
+
+    async def ask(self, context, params=None):
+        answer = asyncio.get_running_loop().create_future()
+        self.add((params, answer))
+        return await answer
+
+    async def answer(self, call, *results):
+        """Run a call, and answer its requests with `results`. Return their params, then the call's value."""
+        call, asked = asyncio.ensure_future(call), []
+        for result in results:
+            params, answer = await during(call, self.take())
+            asked.append(params)
+            answer.set_result(result)
+        return *asked, await call
+
+
+async def during(call, event):
+    """Wait for something that must happen before the task `call` ends."""
+    event = asyncio.ensure_future(event)
+    await asyncio.wait([call, event], return_when=asyncio.FIRST_COMPLETED)
+    assert not event.cancel(), f"the call ended early: {call.result()}"
+    return event.result()
+
+
+def said(text):
+    """A model's answer to a sampling request."""
+    return CreateMessageResult(role="assistant", model="parrot", content=TextContent(text=text))
 
 
 def text_of(result):

@@ -3,38 +3,27 @@
 import asyncio
 
 import pytest
-from harness import Feed, connect, shared_host
-from mcp.types import CreateMessageResult, ElicitResult, ErrorData, ListRootsResult, Root, TextContent
+from harness import Questions, rpc_error, said, shared_host
+from mcp.types import ElicitResult, ErrorData, ListRootsResult, Root
 
 incapable = shared_host("asking.py")
 
 
 @pytest.fixture(scope="module")
-async def asked():
-    """A host, and a feed of its requests, each with the future that answers it."""
-    requests = Feed()
-
-    async def ask(context, params=None):
-        answer = asyncio.get_running_loop().create_future()
-        requests.add((params, answer))
-        return await answer
-
-    callbacks = dict.fromkeys(["sampling_callback", "list_roots_callback", "elicitation_callback"], ask)
-    async with connect("asking.py", **callbacks) as host:
+async def asked(front):
+    """A host, and its requests."""
+    requests = Questions()
+    callbacks = dict.fromkeys(
+        ["sampling_callback", "list_roots_callback", "elicitation_callback"], requests.ask
+    )
+    async with front.connect("asking.py", **callbacks) as host:
         yield host, requests
 
 
 async def answered(asked, tool, result, **arguments):
     """The request that a call makes, and the call's text once that is answered with `result`."""
     host, requests = asked
-    call = asyncio.create_task(host.text(tool, **arguments))
-    params, answer = await requests.take()
-    answer.set_result(result)
-    return params, await call
-
-
-def said(text):
-    return CreateMessageResult(role="assistant", model="parrot", content=TextContent(text=text))
+    return await requests.answer(host.text(tool, **arguments), result)
 
 
 async def test_sampling(asked):
@@ -64,13 +53,15 @@ async def test_elicitation(asked, action, content, value):
     assert text == f"{action}: {value}"
 
 
-async def test_elicitation_by_url(asked):
+async def test_elicitation_by_url(asked, front):
     params, text = await answered(asked, "visit", ElicitResult(action="accept"))
     assert (params.mode, params.url, text) == ("url", "https://example.com/sign-in", "accept")
-    assert params.elicitation_id
+    assert params.elicitation_id or front.stateless
 
 
-async def test_the_client_s_error_reaches_the_tool(asked):
+async def test_the_client_s_error_reaches_the_tool(asked, front):
+    if front.stateless:
+        pytest.skip("a stateless client has no way to answer with an error")
     _, text = await answered(asked, "cope", ErrorData(code=-1, message="the user said no"))
     assert text == "-1: the user said no"
 
@@ -83,7 +74,9 @@ async def test_answers_find_their_requests_in_any_order(asked):
     assert await calls == ["FIRST SECOND", "parrot said THIRD"]
 
 
-async def test_cancelling_a_call_withdraws_its_request(asked):
+async def test_cancelling_a_call_withdraws_its_request(asked, front):
+    if front.stateless:
+        pytest.skip("nothing is in flight while a stateless client has a question open")
     host, requests = asked
     call = asyncio.create_task(host.text("elicit"))
     _, answer = await requests.take()
@@ -97,7 +90,11 @@ async def test_cancelling_a_call_withdraws_its_request(asked):
     [("sample", {"prompt": "?"}, "sampling"), ("roots", {}, "roots"), ("elicit", {}, "elicitation")],
 )
 async def test_a_client_without_the_capability_is_told_which(incapable, tool, arguments, capability):
-    assert f"the caller does not support {capability}" in await incapable.error(tool, **arguments)
+    if incapable.front.stateless:
+        error = await rpc_error(incapable.call(tool, arguments), -32021)
+        assert list(error.data["requiredCapabilities"]) == [capability]
+    else:
+        assert f"the caller does not support {capability}" in await incapable.error(tool, **arguments)
 
 
 async def test_a_tool_can_do_without_a_capability(incapable):

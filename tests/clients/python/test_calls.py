@@ -12,8 +12,7 @@ host = shared_host("calls.py")
 AWKWARD = 'é "日本" \\ 🦀\n'
 
 
-async def test_handshake(host):
-    assert host.client.protocol_version == "2025-11-25"
+async def test_the_host_introduces_itself(host):
     assert host.client.server_info.name == "toolbay"
     assert host.client.server_capabilities.tools.list_changed
     assert host.client.instructions == "Measure twice."

@@ -1,6 +1,6 @@
 """Several servers in one catalog."""
 
-from harness import connect, shared_host
+from harness import shared_host
 
 host = shared_host("several.toml")
 
@@ -24,8 +24,8 @@ async def test_a_name_that_two_servers_want_goes_to_neither(host):
     assert "`left__who`" in await host.printed("more than one server wants the name `who`")
 
 
-async def test_instructions_are_joined_and_prompts_are_prefixed():
-    async with connect("advice.toml") as host:
+async def test_instructions_are_joined_and_prompts_are_prefixed(front):
+    async with front.connect("advice.toml") as host:
         advice = host.client.instructions
         assert advice.index("Measure twice.") < advice.index("Keep notes short.")
         assert [prompt.name for prompt in (await host.client.list_prompts()).prompts] == ["notes__review"]
@@ -33,8 +33,8 @@ async def test_instructions_are_joined_and_prompts_are_prefixed():
         assert prompt.messages[1].content.text == "x"
 
 
-async def test_a_broken_server_leaves_the_others_working():
-    async with connect("one_broken.toml") as host:
+async def test_a_broken_server_leaves_the_others_working(front):
+    async with front.connect("one_broken.toml") as host:
         assert await host.tools() == ["sound__who", "sound__only_sound"]
         error = await host.error("broken__anything")
         assert "server `broken` failed to start" in error

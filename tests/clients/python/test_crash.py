@@ -3,12 +3,12 @@
 import asyncio
 
 import pytest
-from harness import connect, text_of
+from harness import text_of
 
 
 @pytest.mark.parametrize(("how", "status"), [("exit", "status 7"), ("signal", "SIGKILL")])
-async def test_a_crash_fails_its_own_calls_with_the_cause_and_the_next_call_works(how, status):
-    async with connect("crashing.toml") as host:
+async def test_a_crash_fails_its_own_calls_with_the_cause_and_the_next_call_works(front, how, status):
+    async with front.connect("crashing.toml") as host:
         token = await host.text("token")
         calls = [asyncio.create_task(host.error(tool, label=tool)) for tool in ("hang_sync", "hang_async")]
         await host.logged("hang_sync began")

@@ -31,24 +31,24 @@ async def test_reading_text_bytes_a_stream_and_a_template(host):
 
 
 async def test_a_missing_resource(host):
-    error = await rpc_error(host.client.read_resource("notes://note/nothing"), -32002)
+    code = -32602 if host.front.stateless else -32002
+    error = await rpc_error(host.client.read_resource("notes://note/nothing"), code)
     assert "notes://note/nothing" in error.message
 
 
 async def test_only_subscribed_resources_are_announced(host):
     team, walk, updates = "notes://note/team", "notes://note/walk", host.heard("resources/updated")
     # Updates keep their order, so an unwanted one would be taken first.
-    await host.client.subscribe_resource(walk)
-    await host.text("save", name="team", text="Call Grace.")
-    await host.text("save", name="walk", text="Stay in.")
-    assert (await updates.take()).uri == walk
+    async with host.subscribed(walk):
+        await host.text("save", name="team", text="Call Grace.")
+        await host.text("save", name="walk", text="Stay in.")
+        assert (await updates.take()).uri == walk
     assert (await read(host, walk)).text == "Stay in."
 
-    await host.client.unsubscribe_resource(walk)
-    await host.client.subscribe_resource(team)
-    await host.text("save", name="walk", text="Run.")
-    await host.text("save", name="team", text="Call Alan.")
-    assert (await updates.take()).uri == team
+    async with host.subscribed(team):
+        await host.text("save", name="walk", text="Run.")
+        await host.text("save", name="team", text="Call Alan.")
+        assert (await updates.take()).uri == team
 
 
 async def test_prompts(host):
@@ -83,9 +83,10 @@ async def test_changes_to_the_catalog_are_announced(host):
         kinds = [host.heard(f"{kind}/list_changed") for kind in ("tools", "prompts", "resources")]
         for kind in kinds:
             kind.items.clear()
-        await host.text(tool)
-        for kind in kinds:
-            await kind.take()
+        async with host.watching_lists():
+            await host.text(tool)
+            for kind in kinds:
+                await kind.take()
         prompts, resources = await host.client.list_prompts(), await host.client.list_resources()
         names = [*await host.tools(), *(one.name for one in [*prompts.prompts, *resources.resources])]
         return names.count("extra")

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from harness import Feed, connect, shared_host, text_of
+from harness import Feed, shared_host, text_of
 
 host = shared_host("lifecycle.py")
 
@@ -25,8 +25,8 @@ async def test_progress_reaches_its_own_call_before_the_result(host):
         assert text_of(await call) == f"{gate} is open"
 
 
-async def test_logs_follow_the_level():
-    async with connect("lifecycle.py") as host:
+async def test_logs_follow_the_level(front):
+    async with front.connect("lifecycle.py") as host:
 
         async def levels(topic):
             await host.text("chatter", topic=topic)
@@ -37,13 +37,15 @@ async def test_logs_follow_the_level():
             return [log.level for log in logs]
 
         assert await levels("default") == ["info", "warning", "error"]
-        await host.client.set_logging_level("debug")
+        await host.set_log_level("debug")
         assert await levels("loud") == ["debug", "info", "warning", "error"]
-        await host.client.set_logging_level("error")
+        await host.set_log_level("error")
         assert await levels("quiet") == ["error"]
 
 
 async def test_a_log_outside_any_call_names_its_server(host):
+    if host.front.stateless:
+        pytest.skip("a stateless client hears only the logs of its own calls")
     await host.text("announce", text="hear ye")
     assert (await host.logged("hear ye")).logger == "lifecycle"
 
@@ -61,14 +63,14 @@ async def test_the_tool_sees_a_cancellation_and_its_process_lives_on(host, tool)
     call = asyncio.create_task(host.text(tool, label=tool))
     await host.logged(f"{tool} began")
     call.cancel()
-    await host.logged(f"{tool} was cancelled")
+    assert await host.text("cancelled", label=tool) == f"{tool} was cancelled"
     assert await host.text("token") == token
 
 
-async def test_a_timeout_names_its_setting_and_cancels_the_tool():
-    async with connect("impatient.toml") as host:
+async def test_a_timeout_names_its_setting_and_cancels_the_tool(front):
+    async with front.connect("impatient.toml") as host:
         await host.tools()
         error = await host.error("hang_sync", label="slow")
         assert "`hang_sync` timed out after 1s" in error
         assert "raise `timeout` for server `slow`" in error
-        await host.logged("slow was cancelled")
+        assert await host.text("cancelled", label="slow") == "slow was cancelled"

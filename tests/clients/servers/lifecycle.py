@@ -15,6 +15,7 @@ server = Server()
 
 TOKEN = secrets.token_hex(8)
 gates: dict[str, threading.Event] = defaultdict(threading.Event)
+cancellations: dict[str, threading.Event] = defaultdict(threading.Event)
 arrived: list[int] = []
 barrier = threading.Barrier(50)
 everyone_is_here = asyncio.Event()
@@ -53,12 +54,12 @@ def announce(text: str) -> None:
 
 @server.tool
 def hang_sync(ctx: Context, label: str) -> None:
-    """Log when it has begun, and when it has been cancelled."""
+    """Log when it has begun, and wait to be cancelled."""
     try:
         ctx.error(f"{label} began")
         ctx.sleep(3600)
     except Cancelled:
-        server.log("error", f"{label} was cancelled")
+        cancellations[label].set()
         raise
 
 
@@ -68,8 +69,15 @@ async def hang_async(ctx: Context, label: str) -> None:
         ctx.error(f"{label} began")
         await asyncio.Event().wait()
     except asyncio.CancelledError:
-        server.log("error", f"{label} was cancelled")
+        cancellations[label].set()
         raise
+
+
+@server.tool
+def cancelled(label: str) -> str:
+    """Wait until the hanging call with this label has been cancelled."""
+    cancellations[label].wait()
+    return f"{label} was cancelled"
 
 
 @server.tool
