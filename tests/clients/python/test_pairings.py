@@ -1,0 +1,180 @@
+"""Every front with every kind of server, each offering what servers/peers/native.py does."""
+
+import asyncio
+import json
+import signal
+import sys
+from contextlib import AsyncExitStack
+from urllib.parse import urlsplit
+
+import pytest
+from harness import FRONTS, SERVERS, VERSIONS, Feed, Questions, during, listening, said, text_of
+from mcp.types import ElicitResult, ListRootsResult, PromptReference, Root
+
+KEY = "open-sesame"
+BOARD = "peer://board"
+CLIENT_ROOT = "file:///projects/kiln"
+KINDS = [("native", None), *((era, transport) for era in VERSIONS for transport in ("stdio", "http"))]
+
+
+class Peer:
+    def __init__(self, era, transport, folder):
+        self.era, self.transport, self.folder = era, transport, folder
+        self.questions = Questions()
+        self._argv = [sys.executable, str(SERVERS / "peers/official.py"), era]
+        self._url = "http://127.0.0.1:0"
+        self._running = AsyncExitStack()
+
+    async def start(self):
+        """Start a remote peer, on the port that it had before if any."""
+        argv = [*self._argv, str(urlsplit(self._url).port), KEY]
+        self._url = await self._running.enter_async_context(listening(argv, stop=signal.SIGKILL))
+
+    async def stop(self):
+        await self._running.aclose()
+
+    def connect(self, front, **settings):
+        """Serve a config with this server alone, and these further settings for it."""
+        settings |= {
+            None: {"run": str(SERVERS / "peers/native.py")},
+            "stdio": {"mcp": self._argv},
+            "http": {"url": self._url, "headers.X-Key": KEY},
+        }[self.transport]
+        config = self.folder / f"{settings.get('share', 'all')}.toml"
+        lines = (f"{key} = {json.dumps(value)}" for key, value in settings.items())
+        config.write_text("\n".join(["[servers.peer]", 'prefix = ""', *lines]))
+
+        async def roots(context):
+            return ListRootsResult(roots=[Root(uri=CLIENT_ROOT)])
+
+        ask = self.questions.ask
+        return front.connect(
+            config, list_roots_callback=roots, sampling_callback=ask, elicitation_callback=ask
+        )
+
+
+@pytest.fixture(scope="module", params=KINDS, ids=lambda kind: " server on ".join(filter(None, kind)))
+async def peer(request, front, tmp_path_factory):
+    """A server for this front alone, since the tests change it."""
+    peer = Peer(*request.param, tmp_path_factory.mktemp("peer").resolve())
+    if peer.transport == "http":
+        await peer.start()
+    yield peer
+    await peer.stop()
+
+
+@pytest.fixture(scope="module")
+async def host(front, peer):
+    settings = {"roots": [str(peer.folder)]} if peer.era == "handshake" else {}
+    async with peer.connect(front, **settings) as host:
+        yield host
+
+
+async def held(host, gate):
+    """Call `steps`. Return its task and its reports once it is waiting at its gate."""
+    reports = Feed()
+
+    async def record(*report):
+        reports.add(report)
+
+    call = asyncio.create_task(host.call("steps", {"gate": gate}, progress_callback=record))
+    return call, [await during(call, reports.take()) for _ in range(3)]
+
+
+async def test_a_call_reaches_the_server_in_its_own_protocol(host, peer):
+    assert await host.text("protocol") == VERSIONS.get(peer.era, "native")
+
+
+async def test_structured_output(host):
+    [add] = [tool for tool in (await host.client.list_tools()).tools if tool.name == "add"]
+    assert add.output_schema["required"] == ["sum"]
+    result = await host.call("add", {"a": 2**64, "b": 1})
+    assert result.structured_content == json.loads(text_of(result)) == {"sum": 2**64 + 1}
+
+
+async def test_progress_and_another_call_meanwhile(host):
+    call, reports = await held(host, "north")
+    assert reports == [(step, 3, f"north {step}") for step in (1, 2, 3)]
+    await host.text("release", gate="north")
+    assert text_of(await call) == "north is open"
+
+
+@pytest.mark.parametrize("levels", ["debug warning error", "error"])
+async def test_logs_from_the_level_that_the_client_wants(host, levels):
+    await host.set_log_level(levels.split()[0])
+    await host.text("chatter", topic=levels)
+    for level in levels.split():
+        log = await host.logged({"topic": levels})
+        assert (log.level, log.logger) == (level, "chatter")
+
+
+async def test_cancellation(host):
+    call, _ = await held(host, "south")
+    call.cancel()
+    assert await host.text("outcome", gate="south") == "cancelled"
+
+
+async def test_sampling(host, peer):
+    params, text = await peer.questions.answer(host.text("sample", prompt="Capital?"), said("Paris"))
+    assert (params.messages[0].content.text, params.max_tokens, text) == ("Capital?", 9, "parrot said Paris")
+
+
+async def test_elicitation_twice_in_one_call(host, peer):
+    answers = ElicitResult(action="accept", content={"word": "tea"}), ElicitResult(action="decline")
+    first, second, text = await peer.questions.answer(host.text("interview"), *answers)
+    assert (first.message, second.message, text) == ("First?", "Second?", "tea decline")
+    assert first.requested_schema["required"] == ["word"]
+
+
+async def test_roots_are_the_client_s_except_for_a_shared_handshake_era_server(host, peer):
+    if peer.era == "handshake":
+        assert await host.text("roots") == peer.folder.as_uri()
+        async with peer.connect(host.front, share="session") as alone:
+            assert await alone.text("roots") == CLIENT_ROOT
+    else:
+        assert await host.text("roots") == CLIENT_ROOT
+
+
+async def test_a_resource_its_update_and_a_template(host):
+    assert [resource.uri for resource in (await host.client.list_resources()).resources] == [BOARD]
+    async with host.subscribed(BOARD):
+        await host.text("write", text="Buy tea.")
+        assert (await host.heard("resources/updated").take()).uri == BOARD
+    [board] = (await host.client.read_resource(BOARD)).contents
+    assert (board.uri, board.mime_type, board.text) == (BOARD, "text/plain", "Buy tea.")
+
+    [template] = (await host.client.list_resource_templates()).resource_templates
+    [echo] = (await host.client.read_resource(template.uri_template.format(word="hello"))).contents
+    assert echo.text == "hello"
+
+
+async def test_a_prompt_and_completion_of_its_argument(host):
+    [prompt] = (await host.client.list_prompts()).prompts
+    [message] = (await host.client.get_prompt(prompt.name, {"tone": "kind"})).messages
+    assert (message.role, message.content.text) == ("user", "Be kind.")
+    result = await host.client.complete(PromptReference(name=prompt.name), {"name": "tone", "value": "b"})
+    assert result.completion.values == ["blunt", "brief"]
+
+
+async def test_a_change_to_the_list_of_tools(host):
+    async with host.watching_lists():
+        before = await host.tools()
+        host.heard("tools/list_changed").items.clear()
+        await host.text("grow", name="sprout")
+        await host.heard("tools/list_changed").take()
+    assert await host.tools() == [*before, "sprout"]
+    assert await host.text("sprout") == await host.text("token")
+
+
+@pytest.mark.parametrize("era", VERSIONS)
+async def test_a_remote_server_that_restarts_between_calls_is_reconnected_to(era, tmp_path):
+    peer = Peer(era, "http", tmp_path)
+    await peer.start()
+    try:
+        async with peer.connect(FRONTS[0]) as host:
+            token = await host.text("token")
+            await peer.stop()
+            await peer.start()
+            assert await host.text("token") != token
+    finally:
+        await peer.stop()
