@@ -50,7 +50,8 @@ impl Message {
         let json = Json::parse(text.clone()).map_err(|error| Invalid::garbled(&text, error.message()))?;
         let ([version, id, method, params, result, error], repeated) =
             json.pick_checked(["jsonrpc", "id", "method", "params", "result", "error"]);
-        let is_response = method.is_none() && (result.is_some() || error.is_some());
+        let is_response =
+            method.is_none() && (result.is_some() || error.is_some() || json.get("result").is_some());
         let invalid = |message: &str| {
             let fault = Fault::new(code::INVALID_REQUEST, message);
             Err(Invalid { id: id.clone().filter(is_id), is_response, fault })

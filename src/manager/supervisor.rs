@@ -164,7 +164,15 @@ impl Supervisor {
                 self.adopt(worker, catalog, config, is_reload);
                 Ok(())
             }
-            Err(error) if is_reload && self.server.inspect(|pool| !pool.links.is_empty()) => {
+            Err(error)
+                if is_reload
+                    && !(self.server.inspect(|pool| pool.links.is_empty())
+                        && self.server.seat_pids().is_empty()) =>
+            {
+                // Where only sessions' own copies run, the shared one goes back to having no process.
+                self.server.update(|pool| {
+                    pool.state = if pool.links.is_empty() { ServerState::Idle } else { pool.state }
+                });
                 self.server.emit(ServerEvent::ReloadFailed(error.clone()));
                 Err(error)
             }

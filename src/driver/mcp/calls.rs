@@ -177,6 +177,7 @@ impl Calls {
                 Ok(requests) => return Some(CallMessage::Ask(requests)),
                 Err(error) => Err(error),
             },
+            Ok(result) if peer.era == Era::Stateless => Reply::new(without_envelope(result)),
             outcome => outcome.and_then(Reply::new),
         };
         self.calls.remove(&id);
@@ -307,4 +308,15 @@ fn end(id: CallId, error: Error) -> FromServer {
 
 fn cancelled(id: CallId) -> FromServer {
     end(id, Error::new(ErrorKind::Cancelled, "the call was cancelled"))
+}
+
+/// What a stateless server says of itself concerns us, and not our callers.
+fn without_envelope(result: Json) -> Json {
+    let Some(own) = result.get("_meta").filter(|own| own.get(meta::SERVER_INFO).is_some()) else {
+        return result;
+    };
+    match own.filtered(|key| key != meta::SERVER_INFO).build() {
+        rest if rest == Json::EMPTY_OBJECT => result.filtered(|key| key != "_meta").build(),
+        rest => result.with("_meta", &rest),
+    }
 }

@@ -99,7 +99,9 @@ impl McpDriver {
             self.opening = None;
             self.begin(&greeting);
         }
-        self.subscriptions.advance(&mut self.peer, cx);
+        if self.subscriptions.advance(&mut self.peer, cx) {
+            self.calls.send_deferred(&mut self.peer);
+        }
         if let Some(catalog) = self.lists.take_catalog() {
             self.lost_sessions = 0;
             self.calls.learn(&catalog, &self.peer);
@@ -119,7 +121,9 @@ impl McpDriver {
     fn begin(&mut self, greeting: &Greeting) {
         self.subscriptions.begin(&mut self.peer, greeting);
         self.lists.begin(&mut self.peer, greeting);
-        self.calls.send_deferred(&mut self.peer);
+        if !self.subscriptions.holds_up_call(&mut self.peer) {
+            self.calls.send_deferred(&mut self.peer);
+        }
     }
 
     fn receive(&mut self, inbound: Inbound) -> Result<(), Disconnect> {
@@ -168,6 +172,7 @@ impl McpDriver {
                 Err(error) => (self.start.output)(error.message()),
                 Ok(()) => {}
             },
+            (Some(Purpose::Subscribe), _) => self.subscriptions.confirmed(),
             (Some(Purpose::Listen), _) => self.subscriptions.ended(&outcome),
             (Some(Purpose::Call(call)), _) => {
                 let caller = self.calls.caller_of(call);
@@ -200,8 +205,13 @@ impl McpDriver {
             "notifications/resources/updated" => {
                 self.outbox.extend(params.get_text("uri").map(FromServer::ResourceChanged))
             }
-            "notifications/subscriptions/acknowledged" if self.subscriptions.take_gap() => {
-                self.lists.refresh(&mut self.peer, "")
+            "notifications/subscriptions/acknowledged"
+                if during.is_none() || during == self.subscriptions.listening =>
+            {
+                self.subscriptions.confirmed();
+                if self.subscriptions.take_gap() {
+                    self.lists.refresh(&mut self.peer, "");
+                }
             }
             _ => {
                 if let Some(family) =
@@ -246,7 +256,9 @@ impl Driver for McpDriver {
             ToServer::Request(call, request) => {
                 // Roots that the server has asked for come first, since they may decide what the call can do.
                 let question = self.questions.adopt_waiting(call);
-                let must_wait = question.is_some() || self.opening.is_some();
+                let must_wait = question.is_some()
+                    || self.opening.is_some()
+                    || self.subscriptions.holds_up_call(&mut self.peer);
                 self.outbox.extend(self.calls.open(&mut self.peer, call, request, must_wait).or(question));
             }
             ToServer::Cancel(call, reason) => {

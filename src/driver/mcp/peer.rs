@@ -65,6 +65,7 @@ pub(super) enum Purpose {
     List(usize),
     Call(CallId),
     Listen,
+    Subscribe,
     /// The response says nothing that we need.
     Other,
 }
