@@ -1,4 +1,4 @@
-//! A tool host for AI agents. It runs tools written in any language as supervised child processes.
+//! A tool host for AI agents. It runs tools written in any language as sandboxed, supervised child processes.
 //!
 //! A [`Host`] joins several servers into one catalog. A [`Session`] is one agent's view of it, and makes
 //! calls through the pipeline: visibility, argument checks, middleware. A [`Manager`] runs a single server
@@ -43,9 +43,11 @@ mod manager;
 mod mcp;
 mod model;
 mod process;
+mod programs;
+mod sandbox;
 
 pub use call::{Call, CallEvent, Outcome, Pause, PauseKind};
-pub use config::{CommandTool, HostConfig, Protocol, ServerConfig, Share};
+pub use config::{CommandTool, HostConfig, Protocol, Sandbox, ServerConfig, Share};
 pub use host::{Host, Session, SessionEvent, SessionEvents, SessionOptions};
 pub use manager::{
     Intercept, Manager, ResourceWatch, ServerEvent, ServerEvents, ServerState, ServerStatus, Verdict,
@@ -55,6 +57,7 @@ pub use model::{
     Progress, Prompt, Reply, Request, Resource, ResourceTemplate, StreamEnd, StreamHeader, StreamKind,
     TaskSupport, Tool, Visibility,
 };
+pub use sandbox::SandboxTier;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]

@@ -8,11 +8,19 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 pub(crate) fn find(program: &Path, search_path: Option<&OsStr>, cwd: &Path) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-    let folders = env::split_paths(search_path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref())).map(|folder| cwd.join(folder));
-    let candidates = folders.flat_map(|folder| match folder.parent().filter(|root| folder.ends_with("shims") && root.join("versions").is_dir()) {
-        Some(root) => pyenv_versions(root, cwd).into_iter().map(|version| version.join("bin").join(program)).collect(),
-        None => vec![folder.join(program)],
+    let is_executable = |path: &PathBuf| {
+        fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let folders = env::split_paths(search_path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()))
+        .map(|folder| cwd.join(folder));
+    let candidates = folders.flat_map(|folder| {
+        match folder.parent().filter(|root| folder.ends_with("shims") && root.join("versions").is_dir()) {
+            Some(root) => pyenv_versions(root, cwd)
+                .into_iter()
+                .map(|version| version.join("bin").join(program))
+                .collect(),
+            None => vec![folder.join(program)],
+        }
     });
     candidates.into_iter().find(is_executable)
 }
@@ -21,13 +29,36 @@ pub(crate) fn find(program: &Path, search_path: Option<&OsStr>, cwd: &Path) -> O
 fn pyenv_versions(root: &Path, cwd: &Path) -> Vec<PathBuf> {
     let files = cwd.ancestors().map(|folder| folder.join(".python-version")).chain([root.join("version")]);
     let from_files = || files.into_iter().find_map(|file| fs::read_to_string(file).ok());
-    let wanted = env::var("PYENV_VERSION").ok().filter(|wanted| !wanted.is_empty()).or_else(from_files).unwrap_or_default();
-    let installed: Vec<String> = fs::read_dir(root.join("versions")).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+    let wanted = env::var("PYENV_VERSION")
+        .ok()
+        .filter(|wanted| !wanted.is_empty())
+        .or_else(from_files)
+        .unwrap_or_default();
+    let installed: Vec<String> = fs::read_dir(root.join("versions"))
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+        .collect();
     // "3.11" means the newest 3.11.x.
     let newest = |wanted: &str| {
-        let rank = |name: &str| name.strip_prefix(wanted)?.split('.').skip(1).map(|part| part.parse::<u32>().ok()).collect::<Option<Vec<_>>>();
-        let matching = installed.iter().filter(|name| *name == wanted || name.starts_with(&format!("{wanted}.")));
-        matching.filter_map(|name| Some((rank(name)?, name))).max().map(|(_, name)| root.join("versions").join(name))
+        let rank = |name: &str| {
+            name.strip_prefix(wanted)?
+                .split('.')
+                .skip(1)
+                .map(|part| part.parse::<u32>().ok())
+                .collect::<Option<Vec<_>>>()
+        };
+        let matching =
+            installed.iter().filter(|name| *name == wanted || name.starts_with(&format!("{wanted}.")));
+        matching
+            .filter_map(|name| Some((rank(name)?, name)))
+            .max()
+            .map(|(_, name)| root.join("versions").join(name))
     };
-    wanted.split([':', '\n', ' ']).map(str::trim).filter(|wanted| !wanted.is_empty()).filter_map(newest).collect()
+    wanted
+        .split([':', '\n', ' '])
+        .map(str::trim)
+        .filter(|wanted| !wanted.is_empty())
+        .filter_map(newest)
+        .collect()
 }

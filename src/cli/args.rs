@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
+use super::grants::Grants;
 use super::stderr::{self, LogFilter};
-use crate::config::{HostConfig, Protocol, ServerConfig};
+use crate::config::{HostConfig, Protocol, ServerConfig, state_root};
 use crate::crypto;
 use crate::model::Error;
 use crate::model::names::to_server_name;
 
-/// Runs an agent's tools as supervised child processes.
+/// Runs an agent's tools as sandboxed, supervised child processes.
 #[derive(Parser)]
 #[command(name = "toolbay", version)]
 pub(super) struct Cli {
@@ -38,6 +39,8 @@ pub(super) enum Command {
     Call(Call),
     /// Start every server and report what is wrong
     Check(Source),
+    /// Show what the sandbox can enforce on this machine
+    Doctor,
 }
 
 #[derive(Args)]
@@ -54,15 +57,15 @@ pub(super) struct SourceOptions {
     /// The config file, in place of SOURCE
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// Where to keep cached catalogs and tokens [default: a folder for this config under XDG_STATE_HOME]
+    /// Where to keep cached catalogs, tokens and servers' homes [default: a folder for this config under XDG_STATE_HOME]
     #[arg(long, value_name = "DIR", env = "TOOLBAY_STATE")]
     pub(super) state: Option<PathBuf>,
+    #[command(flatten)]
+    grants: Grants,
 }
 
 #[derive(Args)]
 pub(super) struct Serve {
-    #[command(flatten)]
-    pub(super) source: Source,
     /// Reload when the config or a tool's code changes
     #[arg(long, conflicts_with = "command")]
     pub(super) watch: bool,
@@ -75,15 +78,17 @@ pub(super) struct Serve {
     /// One stdio MCP server to host, in place of SOURCE
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["source", "config"])]
     pub(super) command: Vec<OsString>,
+    #[command(flatten)]
+    pub(super) source: Source,
 }
 
 #[derive(Args)]
 pub(super) struct List {
-    #[command(flatten)]
-    pub(super) source: Source,
     /// Print the definitions as MCP has them
     #[arg(long)]
     pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) source: Source,
 }
 
 #[derive(Args)]
@@ -91,14 +96,14 @@ pub(super) struct Call {
     /// The source unless it is toolbay.toml, the tool, then its arguments, each typed by the tool's schema
     #[arg(required = true, value_name = "WORD")]
     pub(super) words: Vec<String>,
-    #[command(flatten)]
-    pub(super) options: SourceOptions,
     /// The arguments as a JSON object; @FILE reads a file, and @- standard input
     #[arg(long, value_name = "JSON")]
     pub(super) args: Option<String>,
     /// Print the whole result as MCP has it
     #[arg(long)]
     pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) options: SourceOptions,
 }
 
 impl Cli {
@@ -129,7 +134,7 @@ impl Source {
         let config = HostConfig::load(self.path()?)?;
         config.warnings().iter().for_each(stderr::warning);
         let file = self.file()?;
-        Ok(self.options.place(config, &file, &[file.clone().into()]))
+        self.options.place(config, &file, &[file.clone().into()])
     }
 
     /// The source by its canonical path.
@@ -146,25 +151,20 @@ impl Serve {
         let name = to_server_name(&program.file_name().unwrap_or_default().to_string_lossy());
         let server = ServerConfig::command(name, &self.command).protocol(Protocol::Mcp).prefix("");
         let identity = [&[std::env::current_dir().unwrap_or_default().into()], &self.command[..]].concat();
-        Ok(self.source.options.place(HostConfig::new().server(server), program, &identity))
+        self.source.options.place(HostConfig::new().server(server), program, &identity)
     }
 }
 
 impl SourceOptions {
-    /// Gives the config its state folder, which by default is named after `source` and unique to `identity`.
-    fn place(&self, config: HostConfig, source: &Path, identity: &[OsString]) -> HostConfig {
+    /// Applies the flags, and gives the config its state folder, which by default is named after `source` and unique to `identity`.
+    fn place(&self, config: HostConfig, source: &Path, identity: &[OsString]) -> Result<HostConfig, Error> {
         let default = || {
-            let home =
-                std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
             let label = to_server_name(&source.file_stem().unwrap_or_default().to_string_lossy());
             let digest = crypto::digest(identity.iter().map(|part| part.as_bytes()));
-            Some(
-                home.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
-                    .join(format!("toolbay/{label}-{}", &digest[..16])),
-            )
+            Some(state_root()?.join(format!("{label}-{}", &digest[..16])))
         };
         let folder = self.state.as_ref().and_then(|folder| std::path::absolute(folder).ok()).or_else(default);
-        folder.into_iter().fold(config, HostConfig::state_dir)
+        self.grants.apply(folder.into_iter().fold(config, HostConfig::state_dir))
     }
 }
 

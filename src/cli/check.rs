@@ -3,6 +3,7 @@
 use super::args::Source;
 use super::stdout::Stdout;
 use super::{Status, stderr};
+use crate::config::{Launch, Program, ServerConfig};
 use crate::host::Host;
 use crate::model::{Catalog, Error};
 
@@ -22,7 +23,17 @@ pub(super) async fn run(source: Source) -> Result<Status, Error> {
             Err(error) => ("did not start".to_owned(), vec![error.to_string()]),
         };
         let mark = if problems.is_empty() { "ok  " } else { "FAIL" };
-        stdout.line(&format!("{mark} {}: {verdict}", server.name())).await?;
+        let config = server.server().config();
+        stdout
+            .line(&format!(
+                "{mark} {}: {verdict}{}",
+                server.name(),
+                if is_unsandboxed(&config) { " (unsandboxed)" } else { "" }
+            ))
+            .await?;
+        heavy_needs(&config)
+            .into_iter()
+            .for_each(|needs| stderr::warning(format_args!("server `{}` {needs}", server.name())));
         for problem in problems {
             stderr::error(problem);
             status = Status::Mistake;
@@ -44,4 +55,41 @@ fn summary(catalog: &Catalog) -> String {
     let phrase = |(count, noun, plural)| format!("{count} {noun}{}", if count == 1 { "" } else { plural });
     let parts: Vec<String> = counts.into_iter().filter(|(count, ..)| *count > 0).map(phrase).collect();
     if parts.is_empty() { "offers nothing".to_owned() } else { parts.join(", ") }
+}
+
+fn is_unsandboxed(config: &ServerConfig) -> bool {
+    config.sandbox.is_none() && !matches!(config.launch, Launch::Remote(_))
+}
+
+/// For commands that do not list servers one by one.
+pub(super) fn name_unsandboxed(host: &Host) {
+    for server in host.servers().iter().filter(|server| is_unsandboxed(&server.server().config())) {
+        stderr::warning(format_args!("server `{}` is unsandboxed", server.name()));
+    }
+}
+
+/// What a server needs, if its command shows that it launches something which no grant can make work.
+fn heavy_needs(config: &ServerConfig) -> Option<&'static str> {
+    const ENGINES: [&str; 4] = ["docker", "podman", "nerdctl", "docker-compose"];
+    const BROWSERS: [&str; 5] = ["playwright", "puppeteer", "chrome-devtools", "chromium", "selenium"];
+    let words: Vec<String> = match (&config.launch, &config.sandbox) {
+        (Launch::Local(Program::Argv(argv), _), Some(_)) => {
+            argv.iter().map(|word| word.to_string_lossy().to_lowercase()).collect()
+        }
+        (Launch::Command(tool), Some(_)) => tool.exec.iter().take(1).cloned().collect(),
+        _ => return None,
+    };
+    if ENGINES.contains(&words.first()?.rsplit('/').next()?) {
+        Some(
+            "launches a container. It needs the engine, which can do anything that you can, so set \
+              sandbox = false and let the container confine it",
+        )
+    } else if words.iter().any(|word| BROWSERS.iter().any(|browser| word.contains(browser))) {
+        Some(
+            "launches a browser. That needs namespaces and sockets of its own, so set sandbox = false; or run \
+              the browser yourself and grant its port with net = [\"tcp://localhost:PORT\"]",
+        )
+    } else {
+        None
+    }
 }

@@ -25,6 +25,7 @@ pub(super) async fn run(args: List) -> Result<Status, Error> {
             }
         }
     }
+    super::check::name_unsandboxed(&host);
     let session = host.session();
     let listing = if args.json { as_json(&session).await.to_string() } else { as_text(&session).await };
     let written = Stdout::new().line(&listing).await;

@@ -3,6 +3,8 @@
 mod args;
 mod call;
 mod check;
+mod doctor;
+mod grants;
 mod linger;
 mod list;
 mod questions;
@@ -69,6 +71,7 @@ async fn run(cli: Cli) -> Result<Status, Error> {
         Command::Serve(args) => serve::run(args).await,
         Command::List(args) => list::run(args).await,
         Command::Call(args) => call::run(args).await,
+        Command::Doctor => doctor::run().await,
         Command::Check(source) => check::run(source).await,
     }
 }

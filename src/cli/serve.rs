@@ -19,6 +19,7 @@ pub(super) async fn run(args: Serve) -> Result<Status, Error> {
     // Watching begins before any server reads its code, so that no edit falls in between.
     let watch = args.watch.then(|| Watch::new(host.clone(), args.source, config.clone())).transpose()?;
     let _watching = watch.map(|watch| AbortOnDropHandle::new(tokio::spawn(watch.run())));
+    super::check::name_unsandboxed(&host);
     let _preparing = AbortOnDropHandle::new(tokio::spawn(prepare(host.clone())));
 
     match args.http {

@@ -23,7 +23,7 @@ const LAUNCH_KEYS: &[&str] = &["run", "mcp", "protomcp", "url"];
 const CLIENT_KEYS: &[&str] =
     &["command", "args", "serverUrl", "httpUrl", "type", "transport", "envFile", "disabled", "enabled"];
 const COMMON_KEYS: &[&str] =
-    &["env", "cwd", "prefix", "timeout", "stop_timeout", "max_result", "retry", "workers"];
+    &["env", "cwd", "prefix", "timeout", "stop_timeout", "max_result", "retry", "workers", "sandbox"];
 const SERVER_KEYS: &[&str] = &[
     "headers",
     "roots",
@@ -80,9 +80,11 @@ pub(super) fn read(
         _ => reader.launch(name, table)?,
     };
     config = config.cwd(&table.document.folder);
+    config.surroundings.secret_files.extend(std::path::absolute(&table.document.path));
     // First, so that `env` wins over it.
     if let Some(field) = reader.find(&["envFile"]) {
         config.env = reader.env_file(field)?;
+        config.surroundings.secret_files.push(field.document.folder.join(reader.expand(field)?));
     }
     for &field in &fields {
         config = reader.setting(config, field)?;
@@ -155,6 +157,10 @@ impl<'a> Reader<'a> {
             "headers" => field.table()?.into_iter().try_fold(config, |config, header| {
                 self.expand(header).map(|value| config.header(header.key, value))
             })?,
+            "sandbox" => ServerConfig {
+                sandbox: super::sandbox::read(field, &mut |item| self.expand(item))?,
+                ..config
+            },
             "cwd" => config.cwd(field.document.folder.join(self.expand(field)?)),
             "roots" => config.roots(self.expand_all(field)?),
             "prefix" => match field.text()? {

@@ -5,8 +5,10 @@ mod command;
 mod entry;
 mod file;
 mod launch;
+mod sandbox;
 mod server;
 mod source;
+mod surroundings;
 mod toml;
 mod tree;
 mod vars;
@@ -19,7 +21,10 @@ pub use self::command::CommandTool;
 pub(crate) use self::command::{Piece, Word};
 pub(crate) use self::launch::{Launch, Program};
 pub use self::launch::{Protocol, Share};
+pub use self::sandbox::Sandbox;
 pub use self::server::ServerConfig;
+use self::surroundings::Surroundings;
+pub(crate) use self::surroundings::{cache_folder, state_root};
 use crate::model::names::{SEPARATOR, is_server_name, to_server_name};
 use crate::model::{Error, ErrorKind};
 
@@ -110,13 +115,31 @@ impl HostConfig {
                 ));
             }
         }
-        let secrets: Vec<String> =
-            self.http.principals.iter().flat_map(|principal| principal.variables.clone()).collect();
-        let placed = |server| ServerConfig {
-            state_dir: self.state_dir.clone(),
-            host_secrets: secrets.clone(),
-            ..server
+        let writable = |server: &ServerConfig| {
+            let folder = server.working_dir().unwrap_or_default();
+            server
+                .sandbox
+                .iter()
+                .flat_map(|sandbox| &sandbox.write)
+                .map(|path| folder.join(path))
+                .collect::<Vec<_>>()
         };
+        let mut secret_files: Vec<PathBuf> =
+            self.servers.iter().flat_map(|server| server.surroundings.secret_files.clone()).collect();
+        secret_files.sort();
+        secret_files.dedup();
+        let surroundings = Surroundings {
+            state_dir: self.state_dir.map(|folder| std::path::absolute(&folder).unwrap_or(folder)),
+            secret_variables: self
+                .http
+                .principals
+                .iter()
+                .flat_map(|principal| principal.variables.clone())
+                .collect(),
+            secret_files,
+            writable: self.servers.iter().flat_map(writable).collect(),
+        };
+        let placed = |server| ServerConfig { surroundings: surroundings.clone(), ..server };
         Ok(self.servers.into_iter().map(placed).collect())
     }
 }

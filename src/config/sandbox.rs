@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::tree::Field;
-use crate::model::{Error, ErrorKind};
 use crate::model::net::NetRule;
+use crate::model::{Error, ErrorKind};
 
 const KEYS: &[&str] = &["read", "write", "net", "sockets", "env", "memory", "processes"];
 
@@ -85,7 +85,10 @@ impl Sandbox {
 
 /// Reads the `sandbox` key; `None` turns the sandbox off. A key that is unknown is an error in every kind of
 /// file, since it may be a limit that is misspelt.
-pub(super) fn read<'a>(field: Field<'a>, expand: &mut dyn FnMut(Field<'a>) -> Result<String, Error>) -> Result<Option<Sandbox>, Error> {
+pub(super) fn read<'a>(
+    field: Field<'a>,
+    expand: &mut dyn FnMut(Field<'a>) -> Result<String, Error>,
+) -> Result<Option<Sandbox>, Error> {
     if let Ok(is_on) = field.flag() {
         return Ok(is_on.then(Sandbox::new));
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::{CommandTool, Launch, Program, Protocol, Share};
+use super::{CommandTool, Launch, Program, Protocol, Sandbox, Share, Surroundings};
 use crate::model::names::{Globs, SEPARATOR};
 use crate::model::{Error, ErrorKind};
 
@@ -45,9 +45,9 @@ pub struct ServerConfig {
     /// Why it cannot start, for a mistake that should cost only this server.
     pub(crate) defect: Option<Defect>,
     pub(crate) origin: Origin,
-    pub(crate) state_dir: Option<PathBuf>,
-    /// Variables of the host that the server must not inherit.
-    pub(crate) host_secrets: Vec<String>,
+    /// `None` if it is turned off.
+    pub(crate) sandbox: Option<Sandbox>,
+    pub(crate) surroundings: Surroundings,
 }
 
 #[derive(Clone, PartialEq)]
@@ -135,8 +135,8 @@ impl ServerConfig {
             intercept: Globs::default(),
             defect: None,
             origin: Origin(None),
-            state_dir: None,
-            host_secrets: Vec::new(),
+            sandbox: Some(Sandbox::new()),
+            surroundings: Surroundings::default(),
             name,
         }
     }
@@ -150,6 +150,16 @@ impl ServerConfig {
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> ServerConfig {
         self.env.push((name.into(), value.into()));
         self
+    }
+
+    /// What it is granted. The default is [`Sandbox::new`].
+    pub fn sandbox(self, sandbox: Sandbox) -> ServerConfig {
+        ServerConfig { sandbox: Some(sandbox), ..self }
+    }
+
+    /// Runs it with the host's own rights and environment.
+    pub fn unsandboxed(self) -> ServerConfig {
+        ServerConfig { sandbox: None, ..self }
     }
 
     /// What its file or command speaks. In a config file, the keys `mcp` and `protomcp` say this.

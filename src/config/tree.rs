@@ -142,22 +142,9 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn size(&self) -> Result<u64, Error> {
-        let parse = |text: &str| {
-            let (number, unit) =
-                text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-            let units = Size::UNITS.into_iter().chain([
-                ("GB", 1_000_000_000),
-                ("MB", 1_000_000),
-                ("kB", 1000),
-                ("B", 1),
-                ("", 1),
-            ]);
-            let (_, factor) = { units }.find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
-            number.parse::<u64>().ok()?.checked_mul(factor).filter(|&bytes| bytes > 0)
-        };
         self.scalar()
             .ok()
-            .and_then(parse)
+            .and_then(Size::parse)
             .ok_or_else(|| self.expected(r#"a size such as "64KiB", "512MiB" or "4GiB""#))
     }
 }

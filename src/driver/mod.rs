@@ -21,7 +21,8 @@ use crate::model::{
     Answer, Catalog, Error, InputRequest, LogRecord, Progress, Reply, Request, StreamEnd, StreamHeader,
     Visibility,
 };
-use crate::process::{OutputSink, Process, runtime, sources};
+use crate::process::{OutputSink, Owner, Process, runtime, sources};
+use crate::sandbox::Denials;
 
 /// Numbers a call on one connection, from 1.
 pub(crate) type CallId = u64;
@@ -125,12 +126,20 @@ pub(crate) struct Start {
     pub(crate) config: Arc<ServerConfig>,
     /// The server's log.
     pub(crate) output: OutputSink,
+    pub(crate) denials: Arc<Denials>,
     /// Whether the process serves one session only.
     pub(crate) is_private: bool,
     /// The last start failed, perhaps because of the way that we opened the conversation.
     pub(crate) is_wary: bool,
     /// Kept by the MCP driver from one start to the next.
     pub(crate) was_stateless: Arc<AtomicBool>,
+}
+
+impl Start {
+    pub(crate) fn owner(&self) -> Owner {
+        let Start { config, output, denials, is_private, .. } = self.clone();
+        Owner { config, output, denials, is_private }
+    }
 }
 
 impl Connection {

@@ -27,7 +27,9 @@ impl CacheEntry {
     /// `None` for a server that is not cached. One that guards others never is: its middleware must be known
     /// for certain.
     pub(super) fn of(config: &ServerConfig) -> Option<CacheEntry> {
-        let (Some(state), Launch::Local(program, protocol)) = (&config.state_dir, &config.launch) else {
+        let (Some(state), Launch::Local(program, protocol)) =
+            (&config.surroundings.state_dir, &config.launch)
+        else {
             return None;
         };
         if !config.intercept.is_empty() || config.defect.is_some() {
@@ -37,7 +39,7 @@ impl CacheEntry {
         let settings = format!(
             "{} {:?}",
             env!("CARGO_PKG_VERSION"),
-            (protocol, config.share, &config.roots, &config.env)
+            (protocol, config.share, &config.roots, &config.env, &config.sandbox)
         );
         let command =
             [&plan.cwd, &plan.program].into_iter().chain(&plan.args).map(|word| word.as_bytes().to_vec());

@@ -33,6 +33,8 @@ pub enum ServerEvent {
     Log(LogRecord),
     /// A line from its stdout or stderr.
     Output(String),
+    /// The sandbox stopped it from doing something. The text says what would allow that.
+    Denied(String),
     /// It did something wrong that cost no call.
     Warning(String),
     /// This many events were dropped because they were not read in time.
@@ -59,6 +61,7 @@ impl ServerEvent {
                 info!(target: "toolbay::output", server, "{}: {}", record.level.name(), record.text())
             }
             Self::Output(line) => info!(target: "toolbay::output", server, "{line}"),
+            Self::Denied(note) => warn!(target: "toolbay::output", server, "{note}"),
             Self::Warning(warning) => warn!(server, "{warning}"),
             Self::CatalogChanged | Self::ResourceChanged(_) | Self::Missed(_) => {}
         }

@@ -72,15 +72,39 @@ impl Server {
             recorded: Some(Recorded::default()),
             interruption: None,
         };
-        for _ in 1..MAX_RUNS {
-            match exchange.run().await {
-                Err(error) if error.kind() == ErrorKind::Interrupted && exchange.prepare_rerun() => {
-                    exchange.interruption = Some(error)
-                }
-                ending => return ending,
+        let mark = self.denials.mark();
+        let ending = exchange.run_to_the_end().await;
+        self.explain_ending(mark, ending)
+    }
+
+    /// A failure says what the sandbox blocked meanwhile, which the tool itself may not know.
+    fn explain_ending(&self, mark: u64, ending: Result<Ending, Error>) -> Result<Ending, Error> {
+        let notes = |text: &str| {
+            self.denials
+                .explain(mark, text)
+                .iter()
+                .map(|note| format!("toolbay: {note}"))
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        match ending {
+            Ok(Ending::Whole(reply)) if reply.is_error() => {
+                Ok(Ending::Whole(reply.with_note(&notes(&reply.text()))))
             }
+            Ok(Ending::Streamed(end)) if end.is_error => {
+                let message = format!("{}\n{}", end.message, notes(&end.message)).trim().to_owned();
+                Ok(Ending::Streamed(StreamEnd { message, ..end }))
+            }
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Interrupted | ErrorKind::Fault | ErrorKind::TimedOut
+                ) =>
+            {
+                Err(self.explain(mark, error))
+            }
+            other => other,
         }
-        exchange.run().await
     }
 }
 
@@ -128,6 +152,18 @@ struct Waiting {
 }
 
 impl Exchange<'_> {
+    async fn run_to_the_end(&mut self) -> Result<Ending, Error> {
+        for _ in 1..MAX_RUNS {
+            match self.run().await {
+                Err(error) if error.kind() == ErrorKind::Interrupted && self.prepare_rerun() => {
+                    self.interruption = Some(error)
+                }
+                ending => return ending,
+            }
+        }
+        self.run().await
+    }
+
     async fn run(&mut self) -> Result<Ending, Error> {
         let deadline = sleep_until(self.clock.deadline());
         tokio::pin!(deadline);

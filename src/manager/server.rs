@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, broadcast};
@@ -15,6 +15,7 @@ use crate::config::{Launch, ServerConfig, Share};
 use crate::driver::ToServer;
 use crate::model::limits::MAX_CALLS;
 use crate::model::{Catalog, Error, ErrorKind, Request, lock};
+use crate::sandbox::{Denials, SandboxTier};
 
 /// Where a server is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,8 @@ pub struct ServerStatus {
     pub state: ServerState,
     /// The processes that take new calls, sessions' own included.
     pub pids: Vec<u32>,
+    /// How its latest process is confined. `None` if it is unsandboxed or remote, or has started no process.
+    pub sandbox: Option<SandboxTier>,
     /// How many of its processes have crashed or failed to start.
     pub failures: u64,
     /// The latest of those.
@@ -70,6 +73,7 @@ pub(crate) struct Server {
     /// It is one session's copy of a server.
     pub(super) is_private: bool,
     pub(super) seats: Mutex<Seats>,
+    pub(super) denials: Arc<Denials>,
 }
 
 pub(super) struct Pool {
@@ -100,7 +104,7 @@ impl Pool {
 impl Server {
     pub(super) fn new(config: ServerConfig, bulletin: Option<Arc<Bulletin>>) -> Arc<Server> {
         let cached = CacheEntry::of(&config).and_then(|entry| entry.load());
-        Arc::new(Server::with_catalog(config.into(), cached.map(Arc::new), bulletin))
+        Arc::new_cyclic(|this| Server::with_catalog(this, config.into(), cached.map(Arc::new), bulletin))
     }
 
     pub(super) fn private(
@@ -108,15 +112,24 @@ impl Server {
         catalog: Option<Arc<Catalog>>,
         bulletin: Arc<Bulletin>,
     ) -> Arc<Server> {
-        Arc::new(Server { is_private: true, ..Server::with_catalog(config, catalog, Some(bulletin)) })
+        Arc::new_cyclic(|this| Server {
+            is_private: true,
+            ..Server::with_catalog(this, config, catalog, Some(bulletin))
+        })
     }
 
     fn with_catalog(
+        this: &Weak<Server>,
         config: Arc<ServerConfig>,
         catalog: Option<Arc<Catalog>>,
         bulletin: Option<Arc<Bulletin>>,
     ) -> Server {
+        let this = this.clone();
+        let log = move |note: &str| {
+            _ = this.upgrade().inspect(|server| server.emit(ServerEvent::Denied(note.to_owned())))
+        };
         Server {
+            denials: Arc::new(Denials::new(log)),
             name: config.name.clone(),
             pool: Mutex::new(Pool {
                 state: ServerState::Idle,
@@ -166,6 +179,7 @@ impl Server {
         ServerStatus {
             state: pool.state,
             pids: pool.links.iter().filter_map(|link| link.pid()).chain(private).collect(),
+            sandbox: self.denials.tier().filter(|_| pool.config.sandbox.is_some()),
             failures: pool.failures,
             last_failure: pool.last_failure.clone(),
         }
@@ -270,6 +284,12 @@ impl Server {
             }
             changed.await;
         }
+    }
+
+    /// Adds what the sandbox had to do with a failure that began at `mark`.
+    pub(super) fn explain(&self, mark: u64, error: Error) -> Error {
+        let notes = self.denials.explain(mark, &format!("{}\n{}", error.stderr(), error.message()));
+        if notes.is_empty() { error } else { error.with_hint(notes.join("\n")) }
     }
 
     pub(super) fn stopped(&self) -> Error {

@@ -26,12 +26,14 @@ pub(super) async fn start(
     config: Arc<ServerConfig>,
     given: Option<Connection>,
 ) -> Result<(Worker, Catalog), Error> {
+    let mark = server.denials.mark();
     let started = match given {
         Some(connection) => handshake(&server, &config, connection).await.map_err(|setback| setback.error),
         None => launch(&server, &config).await,
     };
     started.map_err(|error| {
         let kind = if error.kind() == ErrorKind::Config { ErrorKind::Config } else { ErrorKind::Unavailable };
+        let error = if kind == ErrorKind::Config { error } else { server.explain(mark, error) };
         error.within(kind, format!("server `{}` failed to start", config.name))
     })
 }
@@ -43,6 +45,7 @@ async fn launch(server: &Arc<Server>, config: &Arc<ServerConfig>) -> Result<(Wor
     let mut start = Start {
         config: config.clone(),
         output: Arc::new(move |line: &str| log.emit(ServerEvent::Output(line.to_owned()))),
+        denials: server.denials.clone(),
         is_private: server.is_private,
         is_wary: server.is_wary.load(Ordering::Relaxed),
         was_stateless: server.was_stateless.clone(),

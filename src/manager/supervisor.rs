@@ -44,7 +44,7 @@ pub(super) struct Supervisor {
 enum Source {
     Program,
     /// A connection that was handed over, and can be used once.
-    Given(Option<Connection>),
+    Given(Option<Box<Connection>>),
 }
 
 type Started = Result<(Worker, Catalog), Error>;
@@ -60,7 +60,7 @@ impl Supervisor {
     pub(super) fn new(server: Arc<Server>, connection: Option<Connection>) -> Supervisor {
         Supervisor {
             server,
-            source: connection.map_or(Source::Program, |connection| Source::Given(Some(connection))),
+            source: connection.map_or(Source::Program, |connection| Source::Given(Some(connection.into()))),
             starting: None,
             workers: JoinSet::new(),
             links: Vec::new(),
@@ -143,7 +143,7 @@ impl Supervisor {
         let given = match &mut self.source {
             Source::Program => None,
             Source::Given(None) => return self.server.update(|pool| pool.state = ServerState::Stopped),
-            Source::Given(connection) => connection.take(),
+            Source::Given(connection) => connection.take().map(|connection| *connection),
         };
         // A failed server stays failed while it is retried, so that callers are not held up each time.
         self.server.update(|pool| {

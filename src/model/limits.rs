@@ -32,7 +32,18 @@ pub(crate) const STALL: Duration = Duration::from_secs(60);
 pub(crate) struct Size(pub(crate) u64);
 
 impl Size {
-    pub(crate) const UNITS: [(&str, u64); 3] = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    const UNITS: [(&str, u64); 3] = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+
+    /// A whole number above zero with a unit, such as `512MiB`.
+    pub(crate) fn parse(text: &str) -> Option<u64> {
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+        let decimal = [("GB", 1_000_000_000), ("MB", 1_000_000), ("kB", 1000), ("B", 1), ("", 1)];
+        let (_, factor) = Size::UNITS
+            .into_iter()
+            .chain(decimal)
+            .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
+        number.parse::<u64>().ok()?.checked_mul(factor).filter(|&bytes| bytes > 0)
+    }
 
     pub(crate) fn of(bytes: usize) -> Size {
         Size(bytes as u64)

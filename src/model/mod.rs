@@ -9,6 +9,7 @@ mod input;
 pub(crate) mod json;
 pub(crate) mod limits;
 pub(crate) mod names;
+pub(crate) mod net;
 mod reply;
 mod request;
 mod schema;

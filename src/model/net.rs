@@ -20,16 +20,24 @@ impl Target {
             return Some(Target::Address(address.to_canonical()));
         }
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
-        let is_label = |label: &str| (1..64).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let is_label = |label: &str| {
+            (1..64).contains(&label.len())
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
         // A resolver would read "127.1" or "0x7f000001" as an address.
-        let is_numeric = name.rsplit('.').next().is_some_and(|last| last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit()));
+        let is_numeric = name
+            .rsplit('.')
+            .next()
+            .is_some_and(|last| last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit()));
         (name.len() <= 253 && name.split('.').all(is_label) && !is_numeric).then_some(Target::Name(name))
     }
 
     /// Parses `HOST` or `HOST:PORT`.
     pub(crate) fn with_port(text: &str) -> Option<(Target, Option<u16>)> {
         match text.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']')) {
-            Some((host, port)) => Some((Target::parse(host)?, Some(port.parse().ok().filter(|port| *port > 0)?))),
+            Some((host, port)) => {
+                Some((Target::parse(host)?, Some(port.parse().ok().filter(|port| *port > 0)?)))
+            }
             None => Some((Target::parse(text)?, None)),
         }
     }
@@ -37,7 +45,9 @@ impl Target {
     pub(crate) fn is_localhost(&self) -> bool {
         match self {
             Target::Name(name) => name == "localhost",
-            Target::Address(address) => ["127.0.0.1", "::1"].iter().any(|local| local.parse() == Ok(*address)),
+            Target::Address(address) => {
+                ["127.0.0.1", "::1"].iter().any(|local| local.parse() == Ok(*address))
+            }
         }
     }
 }
@@ -66,7 +76,9 @@ pub(crate) struct NetRule {
 impl NetRule {
     pub(crate) fn covers_host(&self, wanted: &Target) -> bool {
         match (&self.target, wanted, self.is_wildcard) {
-            (Target::Name(parent), Target::Name(name), true) => name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.')),
+            (Target::Name(parent), Target::Name(name), true) => {
+                name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.'))
+            }
             (granted, wanted, _) => granted == wanted || (granted.is_localhost() && wanted.is_localhost()),
         }
     }
@@ -92,7 +104,12 @@ impl FromStr for NetRule {
                 _ => return None,
             };
             let can_have_children = matches!(&target, Target::Name(name) if name != "localhost");
-            (!is_wildcard || can_have_children).then_some(NetRule { target, is_wildcard, port, is_raw: scheme == "tcp" })
+            (!is_wildcard || can_have_children).then_some(NetRule {
+                target,
+                is_wildcard,
+                port,
+                is_raw: scheme == "tcp",
+            })
         });
         // Not quoted, since a pasted URL may hold a password.
         rule.ok_or_else(|| {
@@ -114,15 +131,23 @@ pub(crate) enum Reach {
 pub(crate) fn reach(address: IpAddr) -> Reach {
     match address.to_canonical() {
         IpAddr::V4(address) => match address.octets() {
-            [0 | 127 | 224.., ..] | [169, 254, ..] | [100, 100, 100, 200] | [168, 63, 129, 16] | [192, 0, 0, _] => Reach::Local,
-            [10, ..] | [172, 16..32, ..] | [192, 168, ..] | [100, 64..128, ..] | [198, 18..20, ..] => Reach::Private,
+            [0 | 127 | 224.., ..]
+            | [169, 254, ..]
+            | [100, 100, 100, 200]
+            | [168, 63, 129, 16]
+            | [192, 0, 0, _] => Reach::Local,
+            [10, ..] | [172, 16..32, ..] | [192, 168, ..] | [100, 64..128, ..] | [198, 18..20, ..] => {
+                Reach::Private
+            }
             _ => Reach::Public,
         },
         IpAddr::V6(address) => match address.segments() {
             [0, ..] | [0xfe80..0xfec0 | 0xff00.., ..] | [0xfd00, 0xec2, ..] => Reach::Local,
             [0xfc00..0xff00, ..] => Reach::Private,
             // NAT64 and 6to4 carry an IPv4 address.
-            [0x64, 0xff9b, .., high, low] | [0x2002, high, low, ..] => reach(IpAddr::V4((u32::from(high) << 16 | u32::from(low)).into())),
+            [0x64, 0xff9b, .., high, low] | [0x2002, high, low, ..] => {
+                reach(IpAddr::V4((u32::from(high) << 16 | u32::from(low)).into()))
+            }
             _ => Reach::Public,
         },
     }
@@ -148,13 +173,29 @@ mod tests {
             ("tcp://[::1]:5432", "localhost:5432", true),
         ] {
             let (target, port) = Target::with_port(wanted).unwrap();
-            assert_eq!(grant.parse::<NetRule>().unwrap().covers(&target, port.unwrap()), expected, "{grant} {wanted}");
+            assert_eq!(
+                grant.parse::<NetRule>().unwrap().covers(&target, port.unwrap()),
+                expected,
+                "{grant} {wanted}"
+            );
         }
     }
 
     #[test]
     fn malformed_grants_are_refused() {
-        for grant in ["", "*", "a..b", "a.b/path", "user:pw@a.b", "tcp://db", "udp://a:1", "a:0", "*.10.0.0.1", "127.1", "0x7f000001"] {
+        for grant in [
+            "",
+            "*",
+            "a..b",
+            "a.b/path",
+            "user:pw@a.b",
+            "tcp://db",
+            "udp://a:1",
+            "a:0",
+            "*.10.0.0.1",
+            "127.1",
+            "0x7f000001",
+        ] {
             assert!(grant.parse::<NetRule>().is_err(), "{grant}");
         }
     }
@@ -162,11 +203,24 @@ mod tests {
     #[test]
     fn addresses_are_classed_in_any_spelling() {
         for (expected, addresses) in [
-            (Reach::Local, &["127.8.0.1", "0.0.0.0", "169.254.169.254", "::1", "::ffff:127.0.0.1", "fe80::1", "64:ff9b::7f00:1"][..]),
+            (
+                Reach::Local,
+                &[
+                    "127.8.0.1",
+                    "0.0.0.0",
+                    "169.254.169.254",
+                    "::1",
+                    "::ffff:127.0.0.1",
+                    "fe80::1",
+                    "64:ff9b::7f00:1",
+                ][..],
+            ),
             (Reach::Private, &["10.0.0.1", "172.31.0.1", "192.168.1.1", "100.64.0.1", "fd12::1"]),
             (Reach::Public, &["172.32.0.1", "203.0.113.1", "2001:db8::1"]),
         ] {
-            addresses.iter().for_each(|address| assert_eq!(reach(address.parse().unwrap()), expected, "{address}"));
+            addresses
+                .iter()
+                .for_each(|address| assert_eq!(reach(address.parse().unwrap()), expected, "{address}"));
         }
     }
 }

@@ -22,6 +22,15 @@ impl Reply {
         Reply(Object::new().member("content", &content).member("isError", &Json::TRUE).build())
     }
 
+    /// A tool's result with one more text block, unless `note` is empty.
+    pub(crate) fn with_note(&self, note: &str) -> Reply {
+        if note.is_empty() {
+            return self.clone();
+        }
+        let content = self.0.get("content").unwrap_or(Json::NULL).items().chain([text_block(note)]);
+        Reply(self.0.with("content", &Json::array(content)))
+    }
+
     /// The result as the server sent it.
     pub fn json(&self) -> &Json {
         &self.0

@@ -6,23 +6,31 @@ use std::io::{self, BufRead, BufReader, IoSliceMut, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, killpg, signal};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{Pid, setsid};
 
-use super::plan::{Exit, Plan, Report};
+use super::plan::{Exit, Orders, Plan, Report};
+use crate::sandbox::inside::{self, Setback};
+use crate::sandbox::{Jail, SandboxTier, parent_of};
+
+/// How often masks are checked, where there are any.
+const MASK_CHECK_MS: u8 = 20;
 
 /// Returns the launcher's exit status.
 pub(super) fn run() -> i32 {
-    let result = supervise();
+    let mut jail = None;
+    let result = supervise(&mut jail);
     kill_descendants();
+    jail.inspect(inside::clean_up);
     result.map_or_else(
         |error| {
             let _ = writeln!(io::stderr(), "toolbay launcher: {error}");
@@ -32,7 +40,7 @@ pub(super) fn run() -> i32 {
     )
 }
 
-fn supervise() -> io::Result<()> {
+fn supervise(jail: &mut Option<Jail>) -> io::Result<()> {
     close_inherited_descriptors()?;
     // Leave the host's terminal, so that Ctrl-C reaches the host alone and it can stop tools in order.
     setsid()?;
@@ -42,11 +50,28 @@ fn supervise() -> io::Result<()> {
     let signals = take_over_signals()?;
 
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let stdio = receive_stdio(&socket)?;
+    let descriptors = receive_descriptors(&socket)?;
     let mut control = BufReader::new(&socket);
     let mut line = String::new();
     control.read_line(&mut line)?;
-    let tool = match start(&serde_json::from_str(&line)?, stdio) {
+    let Orders { mut plan, jail: ordered, more_env }: Orders = serde_json::from_str(&line)?;
+    plan.env.extend(more_env);
+    *jail = ordered;
+    let jail = jail.as_ref();
+
+    if let Some(jail) = jail.filter(|jail| jail.tier == SandboxTier::Full) {
+        match inside::enter_namespaces(jail, Path::new(&plan.cwd)) {
+            // From here on we are the namespace's first process, and the kernel kills the rest when we exit.
+            Ok(None) => {}
+            Ok(Some(first)) => {
+                drop(descriptors);
+                return await_namespace(first, &signals);
+            }
+            Err(Setback::Unsupported(why)) => return report(&socket, &Report::NoNamespaces(why)),
+            Err(Setback::Failed(why)) => return report(&socket, &Report::NotConfined(why)),
+        }
+    }
+    let tool = match start(&plan, jail, descriptors, &socket) {
         Ok(tool) => tool,
         Err(error) => {
             return report(
@@ -57,12 +82,14 @@ fn supervise() -> io::Result<()> {
     };
     report(&socket, &Report::Started { pid: tool.as_raw().cast_unsigned() })?;
 
+    let masked = jail.filter(|jail| inside::watches_masks(jail));
     loop {
         let mut sources = [socket.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        match poll(&mut sources, PollTimeout::NONE) {
+        match poll(&mut sources, masked.map(|_| MASK_CHECK_MS)) {
             Err(Errno::EINTR) => continue,
             polled => polled?,
         };
+        masked.map_or(Ok(()), inside::keep_masks).map_err(io::Error::other)?;
         let [from_host, signalled] = sources.map(|source| source.any().unwrap_or(true));
         let mut must_end =
             signalled && signals.read_signal()?.is_some_and(|s| s.ssi_signo != Signal::SIGCHLD as u32);
@@ -80,6 +107,16 @@ fn supervise() -> io::Result<()> {
             return Ok(());
         }
     }
+}
+
+/// Holds the control socket open until the namespace is empty, which is when its first process can be reaped.
+fn await_namespace(first: Pid, signals: &SignalFd) -> io::Result<()> {
+    while signals.read_signal()?.is_none_or(|signal| signal.ssi_signo == Signal::SIGCHLD as u32) {
+        if reap(libc::WNOHANG)?.is_some_and(|(pid, _)| pid == first) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Descriptors that an embedder left inheritable must reach neither the tool nor outlive the host here.
@@ -102,8 +139,8 @@ fn take_over_signals() -> io::Result<SignalFd> {
     Ok(SignalFd::with_flags(&wanted, nix::sys::signalfd::SfdFlags::SFD_CLOEXEC)?)
 }
 
-fn receive_stdio(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
-    let mut space = nix::cmsg_space!([RawFd; 3]);
+fn receive_descriptors(socket: &UnixStream) -> io::Result<[OwnedFd; 4]> {
+    let mut space = nix::cmsg_space!([RawFd; 4]);
     let mut byte = [0];
     let mut buffers = [IoSliceMut::new(&mut byte)];
     let message =
@@ -116,19 +153,30 @@ fn receive_stdio(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
     owned.try_into().map_err(|_| io::Error::other("the host sent too few descriptors"))
 }
 
-/// Consumes `stdio`: a copy kept here would hide the tool's end of file from the host.
-fn start(plan: &Plan, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<Pid> {
+/// Consumes the descriptors: a copy kept here would hide the tool's end of file from the host.
+fn start(
+    plan: &Plan,
+    jail: Option<&Jail>,
+    [stdin, stdout, stderr, to_host]: [OwnedFd; 4],
+    control: &UnixStream,
+) -> io::Result<Pid> {
     let mut command = Command::new(&plan.program);
     command.args(&plan.args).env_clear().envs(plan.env.iter().cloned()).current_dir(&plan.cwd);
-    command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
+    command.stdin(stdin).stdout(stdout).stderr(stderr);
+    let (jail, control) = (jail.cloned(), control.try_clone()?);
+    let prepare = move || {
+        // A session of its own, so that no signal to its group can reach the launcher.
+        setsid()?;
+        if let Some(Err(why)) = jail.as_ref().map(|jail| inside::confine(jail, &to_host)) {
+            report(&control, &Report::NotConfined(why))?;
+            return Err(Errno::EPERM.into());
+        }
+        // The last defence, should the launcher itself be killed.
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
     // SAFETY: the launcher has one thread, so the forked child holds no other thread's lock.
-    unsafe {
-        command.pre_exec(|| {
-            // The last defence, should the launcher itself be killed.
-            prctl::set_pdeathsig(Signal::SIGKILL)?;
-            Ok(SigSet::empty().thread_set_mask()?)
-        });
-    }
+    unsafe { command.pre_exec(prepare) };
     Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))
 }
 
@@ -167,13 +215,7 @@ fn kill_descendants() {
 }
 
 fn children() -> impl Iterator<Item = Pid> {
-    let us = std::process::id().to_string();
-    let is_child = move |pid: &i32| {
-        // "pid (name) state parent ...", where the name may hold any byte.
-        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        after_name.split(|&byte| byte == b' ').nth(2) == Some(us.as_bytes())
-    };
+    let is_child = |pid: &i32| parent_of(pid.cast_unsigned()) == Some(std::process::id());
     numbers_in("/proc").into_iter().flatten().filter(is_child).map(Pid::from_raw)
 }
 

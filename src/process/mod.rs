@@ -11,17 +11,14 @@ mod plan;
 pub(crate) mod runtime;
 pub(crate) mod sdk;
 pub(crate) mod sources;
+mod spawn;
 
-use std::io::{self, IoSlice};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream as StdUnixStream;
-use std::process::{Child, Stdio};
+use std::process::Child;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use nix::unistd::Pid;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::io::{AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
@@ -29,7 +26,8 @@ use self::output::Output;
 pub(crate) use self::output::{OutputSink, throttled};
 use self::plan::Report;
 pub(crate) use self::plan::{Exit, Plan};
-use crate::model::{Error, ErrorKind};
+pub(crate) use self::spawn::{Owner, why_no_namespaces};
+use crate::sandbox::Warden;
 
 /// How long a tool has to exit by itself once its socket is closed.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
@@ -49,37 +47,10 @@ pub(crate) struct Process {
     pid: u32,
     exit: Option<Exit>,
     output: Output,
+    _warden: Option<Warden>,
 }
 
 impl Process {
-    /// Starts `plan`. Its stderr goes to `sink`, and so does its stdout unless one is given.
-    pub(crate) async fn spawn(
-        plan: &Plan,
-        stdin: OwnedFd,
-        stdout: Option<OwnedFd>,
-        sink: OutputSink,
-    ) -> Result<Process, Error> {
-        let failed = |error| Error::io("start the launcher", error);
-        let (output, [stdout, stderr]) = Output::capture(stdout, sink).map_err(failed)?;
-        let (launcher, control) = Launcher::spawn(plan, [stdin, stdout, stderr])?;
-        let control = BufReader::new(control).lines();
-        let mut process = Process { control, launcher, pid: 0, exit: None, output };
-
-        let mut line = serde_json::to_vec(plan).map_err(|error| failed(error.into()))?;
-        line.push(b'\n');
-        process.control.get_mut().write_all(&line).await.map_err(failed)?;
-        match process.next_report().await {
-            Some(Report::Started { pid }) => {
-                process.pid = pid;
-                Ok(process)
-            }
-            Some(Report::NotStarted { errno }) => {
-                Err(plan.explain_failure(io::Error::from_raw_os_error(errno)))
-            }
-            _ => Err(Error::new(ErrorKind::Io, "the launcher exited before it started the tool")),
-        }
-    }
-
     pub(crate) fn pid(&self) -> u32 {
         self.pid
     }
@@ -131,22 +102,6 @@ impl Process {
 struct Launcher(Option<Child>);
 
 impl Launcher {
-    fn spawn(plan: &Plan, stdio: [OwnedFd; 3]) -> Result<(Launcher, UnixStream), Error> {
-        let mut command = entry::command(&plan.label)?;
-        let start = || {
-            let (ours, theirs) = StdUnixStream::pair()?;
-            let descriptors = stdio.each_ref().map(AsRawFd::as_raw_fd);
-            let rights = [ControlMessage::ScmRights(&descriptors)];
-            sendmsg::<()>(ours.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
-            ours.set_nonblocking(true)?;
-            let control = UnixStream::from_std(ours)?;
-            let [_, _, stderr] = stdio;
-            let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(stderr).spawn()?;
-            io::Result::Ok((Launcher(Some(child)), control))
-        };
-        start().map_err(|error| Error::io("start the launcher", error))
-    }
-
     /// A stopped launcher would kill nothing.
     fn resume(&self) {
         if let Some(pid) = self.0.as_ref().and_then(|child| i32::try_from(child.id()).ok()) {

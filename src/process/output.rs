@@ -24,6 +24,7 @@ const TAIL_LINES: usize = 20;
 /// Takes each line that a tool prints.
 pub(crate) type OutputSink = Arc<dyn Fn(&str) + Send + Sync>;
 
+#[derive(Default)]
 pub(super) struct Output {
     drains: JoinSet<()>,
     stderr_tail: Arc<Mutex<VecDeque<u8>>>,
@@ -32,7 +33,7 @@ pub(super) struct Output {
 impl Output {
     /// Also returns the ends that the tool writes its stdout and stderr to.
     pub(super) fn capture(stdout: Option<OwnedFd>, sink: OutputSink) -> io::Result<(Output, [OwnedFd; 2])> {
-        let mut output = Output { drains: JoinSet::new(), stderr_tail: Arc::default() };
+        let mut output = Output::default();
         let stdout = stdout.map_or_else(|| output.add_pipe(sink.clone(), None), Ok)?;
         let stderr = output.add_pipe(sink, Some(output.stderr_tail.clone()))?;
         Ok((output, [stdout, stderr]))

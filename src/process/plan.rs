@@ -1,7 +1,7 @@
 //! What the host and its launcher say to each other.
 //!
-//! On the control socket the host sends one byte with the tool's three standard descriptors attached, then
-//! a [`Plan`] as a line of JSON, then perhaps [`TERMINATE`]. The launcher answers with lines of [`Report`].
+//! On the control socket the host sends one byte with the tool's three standard descriptors and a socket for the
+//! sandbox attached, then [`Orders`] as a line of JSON, then perhaps [`TERMINATE`]. The launcher answers with lines of [`Report`].
 
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
@@ -13,6 +13,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Error, ErrorKind};
+use crate::sandbox::{Jail, Needs};
 
 /// Asks the launcher to send SIGTERM to the tool's process group.
 pub(super) const TERMINATE: u8 = b'T';
@@ -27,6 +28,16 @@ pub(crate) struct Plan {
     /// The whole environment. Of equal names the last counts.
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) cwd: OsString,
+    #[serde(skip)]
+    pub(crate) needs: Needs,
+}
+
+/// Generic, so that the host can send what it only borrows.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders<P = Plan, J = Jail, E = Vec<(OsString, OsString)>> {
+    pub(super) plan: P,
+    pub(super) jail: Option<J>,
+    pub(super) more_env: E,
 }
 
 impl Plan {
@@ -66,8 +77,15 @@ impl Plan {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Report {
-    Started { pid: u32 },
-    NotStarted { errno: i32 },
+    Started {
+        pid: u32,
+    },
+    NotStarted {
+        errno: i32,
+    },
+    /// The full tier cannot be built on this machine.
+    NoNamespaces(String),
+    NotConfined(String),
     Exited(Exit),
 }
 
@@ -77,6 +95,12 @@ pub(crate) enum Exit {
     Code(i32),
     Signal(i32),
     LauncherLost,
+}
+
+impl Exit {
+    pub(crate) fn is_success(self) -> bool {
+        self == Exit::Code(0)
+    }
 }
 
 impl fmt::Display for Exit {

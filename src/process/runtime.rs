@@ -1,13 +1,14 @@
 //! Works out the command that runs a server: which interpreter, found where, with which environment.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use super::Plan;
+use super::{Plan, sources};
 use crate::config::{Program, ServerConfig};
 use crate::model::{Error, ErrorKind};
+use crate::programs;
+use crate::sandbox::{self, Needs};
 
 pub(crate) fn plan(config: &ServerConfig, program: &Program) -> Result<Plan, Error> {
     resolve(config, program).map_err(|error| match &config.origin.0 {
@@ -18,15 +19,16 @@ pub(crate) fn plan(config: &ServerConfig, program: &Program) -> Result<Plan, Err
 
 fn resolve(config: &ServerConfig, program: &Program) -> Result<Plan, Error> {
     let cwd = config.working_dir().map_err(|error| Error::io("find the working directory", error))?;
-    let inherited =
-        env::vars_os().filter(|(name, _)| !config.host_secrets.iter().any(|secret| name == secret.as_str()));
-    let env = inherited.chain(config.env.iter().map(|(name, value)| (name.into(), value.into()))).collect();
+    let env = sandbox::inherited(config)
+        .chain(config.env.iter().map(|(name, value)| (name.into(), value.into())))
+        .collect();
     let mut plan = Plan {
         label: config.name.clone(),
         program: OsString::new(),
         args: Vec::new(),
         env,
         cwd: cwd.clone().into(),
+        needs: Needs { code: sources::code(config), ..Needs::default() },
     };
 
     let argv = match program {
@@ -51,11 +53,7 @@ impl Plan {
     }
 
     fn on_path(&self, program: impl AsRef<Path>) -> Option<PathBuf> {
-        let is_executable = |path: &PathBuf| {
-            fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        };
-        let folders = env::split_paths(self.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
-        folders.map(|folder| Path::new(&self.cwd).join(folder).join(&program)).find(is_executable)
+        programs::find(program.as_ref(), self.var("PATH"), Path::new(&self.cwd))
     }
 }
 

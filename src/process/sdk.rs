@@ -13,17 +13,35 @@ use crate::model::Error;
 const PYTHON_SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_sdk.rs"));
 
 /// PYTHONPATH comes before installed packages, so the module found there only steps aside: it moves the
-/// copy to the end of the search path and imports again.
+/// copy to the end of the search path and imports again. A sandboxed tool cannot write bytecode beside the
+/// shared copy, so if its home lasts it makes a copy of its own there, which saves most of the start-up time.
 const STAND_IN: &str = r#"import os, sys
 here = os.path.dirname(__file__)
-sys.path[:] = [entry for entry in sys.path if entry != here] + [os.path.join(here, "bundled")]
+folder, home = os.path.join(here, "bundled"), os.environ.get("HOME", "")
+if os.environ.get("TOOLBAY_SANDBOX") and home != os.environ.get("TMPDIR"):
+    own = os.path.join(home, ".toolbay-" + os.path.basename(here))
+    try:
+        if not os.path.isdir(own):
+            staging = own + "." + os.urandom(4).hex()
+            os.makedirs(staging + "/toolbay")
+            for name in os.listdir(folder + "/toolbay"):
+                if name.endswith(".py"):
+                    with open(f"{folder}/toolbay/{name}", "rb") as shared, open(f"{staging}/toolbay/{name}", "wb") as copy:
+                        copy.write(shared.read())
+            os.rename(staging, own)
+        folder = own
+    except OSError:
+        pass
+sys.path[:] = [entry for entry in sys.path if entry != here] + [folder]
 del sys.modules["toolbay"]
 import toolbay
 "#;
 
 /// Lets `plan` import the SDK. Any command may turn out to start Python.
 pub(crate) fn offer(plan: &mut Plan) -> Result<(), Error> {
-    let mut python_path = OsString::from(python()?);
+    let folder = python()?;
+    plan.needs.read.push(folder.clone());
+    let mut python_path = OsString::from(folder);
     if let Some(inherited) = plan.var("PYTHONPATH").filter(|path| !path.is_empty()) {
         python_path.extend([OsStr::new(":"), inherited]);
     }
@@ -37,10 +55,7 @@ fn python() -> Result<PathBuf, Error> {
     (PYTHON_SDK, STAND_IN).hash(&mut contents);
     let name = format!("python-{:016x}", contents.finish());
 
-    let in_home = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let in_home =
-        in_home.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|cache| cache.join("toolbay"));
-    if let Some(folder) = in_home.and_then(|cache| unpack(&cache, &name).ok()) {
+    if let Some(folder) = crate::config::cache_folder().and_then(|cache| unpack(&cache, &name).ok()) {
         return Ok(folder);
     }
     let in_temp = env::temp_dir().join(format!("toolbay-{}", nix::unistd::geteuid()));

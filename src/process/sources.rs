@@ -130,6 +130,40 @@ pub(crate) fn all_files(config: &ServerConfig, program: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// What a server must be able to read to run at all, as its config names it. A call's arguments never count.
+pub(crate) fn code(config: &ServerConfig) -> Vec<PathBuf> {
+    let folder = config.working_dir().unwrap_or_default();
+    let scripts = |words: &[&OsStr]| {
+        let files = words
+            .iter()
+            .map(|word| folder.join(word))
+            .filter(|path| language(path).is_some() && path.is_file());
+        // `python -m package` finds it in the working directory.
+        let modules = words
+            .windows(2)
+            .filter(|pair| pair[0] == "-m")
+            .filter_map(|pair| pair[1].to_str()?.split('.').next());
+        let local = modules
+            .filter(|module| folder.join(module).is_dir() || folder.join(format!("{module}.py")).is_file());
+        files.chain(local.map(|_| folder.clone())).collect::<Vec<_>>()
+    };
+    let mut code = match &config.launch {
+        Launch::Remote(_) => Vec::new(),
+        Launch::Local(Program::File(file), _) => vec![folder.join(file)],
+        Launch::Local(Program::Argv(argv), _) => scripts(&argv.iter().map(AsRef::as_ref).collect::<Vec<_>>()),
+        // A command has no code of its own, and is there to work on its folder.
+        Launch::Command(tool) => {
+            [scripts(&tool.exec.iter().map(AsRef::as_ref).collect::<Vec<_>>()), vec![folder.clone()]].concat()
+        }
+    };
+    let search_paths = config.env.iter().filter(|(name, _)| name == "PYTHONPATH" || name == "NODE_PATH");
+    code.extend(
+        search_paths.flat_map(|(_, paths)| std::env::split_paths(paths)).map(|path| folder.join(path)),
+    );
+    code.retain(|path| path.exists());
+    code
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -43,8 +43,20 @@ struct Routes {
 }
 
 impl Broker {
-    pub(super) fn new(listener: OwnedFd, egress: Option<Egress>, sockets: Vec<PathBuf>, tree: Tree, max_processes: Option<u32>, denials: Arc<Denials>) -> io::Result<Broker> {
-        Ok(Broker { listener: Listener::new(listener)?, tree, max_processes, routes: Arc::new(Routes { egress, sockets, denials }) })
+    pub(super) fn new(
+        listener: OwnedFd,
+        egress: Option<Egress>,
+        sockets: Vec<PathBuf>,
+        tree: Tree,
+        max_processes: Option<u32>,
+        denials: Arc<Denials>,
+    ) -> io::Result<Broker> {
+        Ok(Broker {
+            listener: Listener::new(listener)?,
+            tree,
+            max_processes,
+            routes: Arc::new(Routes { egress, sockets, denials }),
+        })
     }
 
     pub(super) async fn run(self) {
@@ -58,8 +70,16 @@ impl Broker {
                 }
                 libc::SYS_connect => Err(Errno::ENOBUFS),
                 libc::SYS_socket => dead_socket(&call),
-                libc::SYS_kill | libc::SYS_tkill | libc::SYS_tgkill | libc::SYS_rt_sigqueueinfo | libc::SYS_rt_tgsigqueueinfo => {
-                    if self.tree.holds(call.args[0] as i32) { Ok(Answer::Proceed) } else { Err(Errno::EPERM) }
+                libc::SYS_kill
+                | libc::SYS_tkill
+                | libc::SYS_tgkill
+                | libc::SYS_rt_sigqueueinfo
+                | libc::SYS_rt_tgsigqueueinfo => {
+                    if self.tree.holds(call.args[0] as i32) {
+                        Ok(Answer::Proceed)
+                    } else {
+                        Err(Errno::EPERM)
+                    }
                 }
                 _ => self.admit_process().await,
             };
@@ -92,22 +112,30 @@ pub(super) fn errno(error: io::Error) -> Errno {
 impl Routes {
     async fn connect(self: Arc<Self>, call: Referred) {
         let [number, address, length, ..] = call.args;
-        let Ok(address) = call.read(address, (length as u32 as usize).min(size_of::<libc::sockaddr_un>())) else {
+        let Ok(address) = call.read(address, (length as u32 as usize).min(size_of::<libc::sockaddr_un>()))
+        else {
             self.denials.record("the sandbox refused a connection, because toolbay cannot read the tool's memory to see where to; `kernel.yama.ptrace_scope` must be 0 or 1".to_owned());
             return call.answer(Err(Errno::EACCES));
         };
         let family = address.first_chunk().map(|family| i32::from(u16::from_ne_bytes(*family)));
         let made = match (family, &self.egress, &address[..]) {
-            (Some(libc::AF_UNIX), _, [_, _, path @ ..]) => self.connect_unix(path, call.thread).await.map(|socket| (socket, None)),
+            (Some(libc::AF_UNIX), _, [_, _, path @ ..]) => {
+                self.connect_unix(path, call.thread).await.map(|socket| (socket, None))
+            }
             // The tool's unix sockets are all dead, so a swapped address leads nowhere that is not open anyway.
             (_, None, _) => return call.answer(Ok(Answer::Proceed)),
             (Some(libc::AF_INET), Some(egress), &[_, _, high, low, a, b, c, d, ..]) => {
-                egress.connect(SocketAddr::from((Ipv4Addr::new(a, b, c, d), u16::from_be_bytes([high, low])))).await
+                egress
+                    .connect(SocketAddr::from((Ipv4Addr::new(a, b, c, d), u16::from_be_bytes([high, low]))))
+                    .await
             }
             _ => Err(Errno::EAFNOSUPPORT),
         };
         let (given, service) = match made {
-            Ok((socket, service)) => (call.flags_of(number as u32).and_then(|flags| call.give(&socket, flags, Some(number as u32))), service),
+            Ok((socket, service)) => (
+                call.flags_of(number as u32).and_then(|flags| call.give(&socket, flags, Some(number as u32))),
+                service,
+            ),
             Err(errno) => (Err(errno), None),
         };
         call.answer(given.map(|_| Answer::Return(0)));
@@ -119,13 +147,21 @@ impl Routes {
     async fn connect_unix(&self, written: &[u8], thread: u32) -> Result<OwnedFd, Errno> {
         let name = Path::new(OsStr::from_bytes(written.split(|&byte| byte == 0).next().unwrap_or_default()));
         if name.as_os_str().is_empty() {
-            self.denials.record("the sandbox blocked a connection to an abstract unix socket, which cannot be granted".to_owned());
+            self.denials.record(
+                "the sandbox blocked a connection to an abstract unix socket, which cannot be granted"
+                    .to_owned(),
+            );
             return Err(Errno::EACCES);
         }
         let path = real(&std::fs::read_link(format!("/proc/{thread}/cwd")).unwrap_or_default().join(name));
         if !self.sockets.iter().any(|granted| *granted == path || Some(granted.as_path()) == path.parent()) {
             if !NOT_WORTH_TELLING.iter().any(|usual| name.starts_with(usual)) {
-                self.denials.blocked(&format!("a connection to the socket {}", name.display()), "socket", "sockets", &name.to_string_lossy());
+                self.denials.blocked(
+                    &format!("a connection to the socket {}", name.display()),
+                    "socket",
+                    "sockets",
+                    &name.to_string_lossy(),
+                );
             }
             return Err(Errno::EACCES);
         }

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 
 use super::egress::PROXY;
 use super::files::Files;
-use super::Subject;
+use super::{SandboxTier, Subject};
 use crate::config::ServerConfig;
 use crate::model::names::Globs;
 
 const HARMLESS: [&str; 8] = ["PATH", "LANG", "LANGUAGE", "LC_*", "TZ", "USER", "LOGNAME", "NO_COLOR"];
 /// Each names the certificates that the user trusts, which a tool with a network needs too.
-pub(super) const TRUST: [&str; 5] = ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
+pub(super) const TRUST: [&str; 5] =
+    ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
 /// The part of the host's environment that a server gets, sandboxed or not.
 pub(crate) fn inherited(config: &ServerConfig) -> impl Iterator<Item = (OsString, OsString)> {
@@ -22,7 +23,8 @@ pub(crate) fn inherited(config: &ServerConfig) -> impl Iterator<Item = (OsString
     });
     env::vars_os().filter(move |(name, _)| {
         let name = name.to_string_lossy();
-        !config.surroundings.secret_variables.iter().any(|secret| *secret == name) && granted.as_ref().is_none_or(|granted| granted.matches(&name))
+        !config.surroundings.secret_variables.iter().any(|secret| *secret == name)
+            && granted.as_ref().is_none_or(|granted| granted.matches(&name))
     })
 }
 
@@ -33,12 +35,16 @@ impl Subject<'_> {
 }
 
 /// What the tool must be told about its sandbox. The config's own `env` wins, except over PATH.
-pub(super) fn settings(subject: &Subject<'_>, files: &Files) -> Vec<(OsString, OsString)> {
-    let mut settings: Vec<(&str, OsString)> = vec![("HOME", files.home.clone().into()), ("TMPDIR", files.temp.clone().into())];
+pub(super) fn settings(subject: &Subject<'_>, files: &Files, tier: SandboxTier) -> Vec<(OsString, OsString)> {
+    let mut settings: Vec<(&str, OsString)> =
+        vec![("HOME", files.home.clone().into()), ("TMPDIR", files.temp.clone().into())];
+    settings.push(("TOOLBAY_SANDBOX", tier.to_string().into()));
     settings.extend(files.user_base.clone().map(|base| ("PYTHONUSERBASE", base.into())));
     if !subject.policy.has_host_network() {
         let proxy = OsString::from(format!("http://{PROXY}"));
-        settings.extend(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"].map(|name| (name, proxy.clone())));
+        settings.extend(
+            ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"].map(|name| (name, proxy.clone())),
+        );
         settings.extend(["NO_PROXY", "no_proxy"].map(|name| (name, "localhost,127.0.0.1".into())));
         // For clients that ignore those: look names up over TCP, which reaches the broker.
         settings.push(("RES_OPTIONS", "use-vc".into()));
@@ -46,9 +52,16 @@ pub(super) fn settings(subject: &Subject<'_>, files: &Files) -> Vec<(OsString, O
     settings.retain(|(name, _)| !subject.config.env.iter().any(|(own, _)| own == name));
 
     // A search would stop at a folder that the tool may not read.
-    let inherited = env::split_paths(subject.var("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute() && files.can_read(folder));
+    let inherited = env::split_paths(subject.var("PATH").unwrap_or_default())
+        .filter(|folder| folder.is_absolute() && files.can_read(folder));
     let mut path: Vec<PathBuf> = Vec::new();
-    for folder in files.programs.iter().cloned().chain(inherited).chain(["/usr/local/bin", "/usr/bin", "/bin"].map(PathBuf::from)) {
+    for folder in files
+        .programs
+        .iter()
+        .cloned()
+        .chain(inherited)
+        .chain(["/usr/local/bin", "/usr/bin", "/bin"].map(PathBuf::from))
+    {
         if !path.contains(&folder) {
             path.push(folder);
         }

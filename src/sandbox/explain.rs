@@ -20,9 +20,12 @@ const REMEMBERED: usize = 16;
 /// A denial that repeats, or a flood of different ones, is logged no more often than this allows.
 const QUIET: Duration = Duration::from_secs(1);
 const MAX_NOTES: usize = 3;
-const REFUSED: [&str; 6] = ["permission denied", "eacces", "read-only file system", "erofs", "operation not permitted", "eperm"];
-const MISSING: [&str; 6] = ["no such file", "enoent", "not found", "does not exist", "cannot find module", "nosuchpath"];
-const OUT_OF_MEMORY: [&str; 5] = ["memoryerror", "out of memory", "cannot allocate memory", "allocation failed", "can't start new thread"];
+const REFUSED: [&str; 6] =
+    ["permission denied", "eacces", "read-only file system", "erofs", "operation not permitted", "eperm"];
+const MISSING: [&str; 6] =
+    ["no such file", "enoent", "not found", "does not exist", "cannot find module", "nosuchpath"];
+const OUT_OF_MEMORY: [&str; 5] =
+    ["memoryerror", "out of memory", "cannot allocate memory", "allocation failed", "can't start new thread"];
 
 /// One server's denials.
 pub(crate) struct Denials {
@@ -58,7 +61,11 @@ impl Denials {
         let state = lock(&self.state);
         let known = state.recent.iter().filter(|(number, ..)| *number > mark).map(|(.., note)| note.clone());
         let mut notes: Vec<String> = known.rev().take(MAX_NOTES).collect();
-        let inferred = state.sandbox.as_ref().filter(|_| notes.is_empty()).map(|(_, files, memory)| infer(text, files, *memory));
+        let inferred = state
+            .sandbox
+            .as_ref()
+            .filter(|_| notes.is_empty())
+            .map(|(_, files, memory)| infer(text, files, *memory));
         drop(state);
         for note in inferred.into_iter().flatten() {
             self.record(note.clone());
@@ -78,7 +85,8 @@ impl Denials {
     pub(super) fn record(&self, note: String) {
         let (number, now) = (self.count.fetch_add(1, Ordering::Relaxed) + 1, Instant::now());
         let mut state = lock(&self.state);
-        let earlier = state.recent.iter().position(|(.., other)| *other == note).and_then(|at| state.recent.remove(at));
+        let earlier =
+            state.recent.iter().position(|(.., other)| *other == note).and_then(|at| state.recent.remove(at));
         let pushed_out = if state.recent.len() == REMEMBERED { state.recent.pop_front() } else { None };
         let logged_at = earlier.or(pushed_out).map(|(_, at, _)| at).filter(|at| now - *at < QUIET);
         state.recent.push_back((number, logged_at.unwrap_or(now), note.clone()));
@@ -93,7 +101,10 @@ impl Denials {
 fn remedy(flag: &str, key: &str, grant: &str) -> String {
     let grant = clip(grant, 400);
     let word = shlex::try_quote(&grant).unwrap_or_default();
-    format!("to allow it, pass --allow-{flag} {word} or set sandbox.{key} = [{}]", serde_json::Value::from(&*grant))
+    format!(
+        "to allow it, pass --allow-{flag} {word} or set sandbox.{key} = [{}]",
+        serde_json::Value::from(&*grant)
+    )
 }
 
 fn infer(text: &str, files: &Files, memory: Option<u64>) -> Vec<String> {
@@ -102,13 +113,24 @@ fn infer(text: &str, files: &Files, memory: Option<u64>) -> Vec<String> {
     let mentions = |line: &str, signs: &[&str]| signs.iter().any(|sign| line.to_lowercase().contains(sign));
     let mut notes = Vec::new();
     if let Some(limit) = memory.filter(|_| mentions(text, &OUT_OF_MEMORY)) {
-        notes.push(format!("it likely reached the sandbox's limit of {}; to allow more, raise `memory` in its `sandbox`", Size(limit)));
+        notes.push(format!(
+            "it likely reached the sandbox's limit of {}; to allow more, raise `memory` in its `sandbox`",
+            Size(limit)
+        ));
     }
-    for line in text.lines().rev().filter(|line| mentions(line, &REFUSED) || mentions(line, &MISSING)).take(8) {
+    for line in text.lines().rev().filter(|line| mentions(line, &REFUSED) || mentions(line, &MISSING)).take(8)
+    {
         let quoted = line.split(['\'', '"', '`', '‘', '’']).skip(1).step_by(2);
-        let bare = line.split_whitespace().map(|word| word.trim_end_matches([':', ',', '.', ')'])).filter(|word| word.starts_with(['/', '.']));
+        let bare = line
+            .split_whitespace()
+            .map(|word| word.trim_end_matches([':', ',', '.', ')']))
+            .filter(|word| word.starts_with(['/', '.']));
         let paths = quoted.chain(bare).filter(|path| !path.is_empty()).take(8);
-        notes.extend(paths.into_iter().find_map(|path| about_path(&real(&files.cwd.join(path)), mentions(line, &REFUSED), files)));
+        notes.extend(
+            paths
+                .into_iter()
+                .find_map(|path| about_path(&real(&files.cwd.join(path)), mentions(line, &REFUSED), files)),
+        );
     }
     notes.dedup();
     notes.truncate(MAX_NOTES);
@@ -120,11 +142,16 @@ fn about_path(path: &Path, was_refused: bool, files: &Files) -> Option<String> {
     let folder = path.parent().filter(|folder| folder.is_dir());
     let (verb, grant) = match (access, path.exists()) {
         (Some(Access::Write), _) => return None,
-        _ if files.is_the_hosts(path) => return Some(format!("{shown} is the host's own, and the sandbox keeps it from every tool")),
+        _ if files.is_the_hosts(path) => {
+            return Some(format!("{shown} is the host's own, and the sandbox keeps it from every tool"));
+        }
         (Some(Access::Read), true) if was_refused => ("write", path),
         (_, false) if was_refused || (access.is_none() && !files.can_list(folder?)) => ("write", folder?),
         (None | Some(Access::Masked), true) => ("read", path),
         _ => return None,
     };
-    Some(format!("the sandbox likely blocked it from {shown}; {}", remedy(verb, verb, &grant.to_string_lossy())))
+    Some(format!(
+        "the sandbox likely blocked it from {shown}; {}",
+        remedy(verb, verb, &grant.to_string_lossy())
+    ))
 }

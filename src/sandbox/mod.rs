@@ -28,6 +28,7 @@ pub(crate) use self::environment::inherited;
 pub(crate) use self::explain::Denials;
 pub(crate) use self::files::Needs;
 use self::files::{Files, Layout};
+pub(crate) use self::tree::parent_of;
 use crate::config::{Sandbox, ServerConfig};
 use crate::model::{Error, ErrorKind};
 
@@ -77,7 +78,7 @@ pub(crate) fn refusal(gap: impl fmt::Display, fix: &str) -> Error {
 }
 
 /// What the launcher needs to confine one tool.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Jail {
     pub(crate) tier: SandboxTier,
     abi: i32,
@@ -121,13 +122,25 @@ pub(crate) struct Warden {
 }
 
 impl Confinement {
-    pub(crate) fn prepare(subject: &Subject<'_>, tier: SandboxTier, denials: Arc<Denials>) -> Result<Confinement, Error> {
+    pub(crate) fn prepare(
+        subject: &Subject<'_>,
+        tier: SandboxTier,
+        denials: Arc<Denials>,
+    ) -> Result<Confinement, Error> {
         let (abi, policy) = (landlock_abi(), subject.policy);
         if abi < 1 {
-            return Err(refusal("this kernel has no Landlock", "use Linux 5.13 or later with `landlock` in its `lsm=` boot parameter"));
+            return Err(refusal(
+                "this kernel has no Landlock",
+                "use Linux 5.13 or later with `landlock` in its `lsm=` boot parameter",
+            ));
         } else if abi < 3 && tier == SandboxTier::Basic {
-            let gap = format!("there are no user namespaces, and Landlock ABI {abi} cannot stop files being truncated");
-            return Err(refusal(gap, "use Linux 6.2 or later, or allow user namespaces as `toolbay doctor` describes"));
+            let gap = format!(
+                "there are no user namespaces, and Landlock ABI {abi} cannot stop files being truncated"
+            );
+            return Err(refusal(
+                gap,
+                "use Linux 6.2 or later, or allow user namespaces as `toolbay doctor` describes",
+            ));
         }
         let (files, layout) = Files::work_out(subject, tier)?;
         let egress = Egress::new(policy.net_rules()?, denials.clone());
@@ -140,11 +153,21 @@ impl Confinement {
             has_host_network: policy.has_host_network(),
             has_write_grants: !policy.write.is_empty(),
             has_socket_grants,
-            needs_broker: has_socket_grants || guards_signals || policy.processes.is_some() || !(policy.net.is_empty() || policy.has_host_network()),
+            needs_broker: has_socket_grants
+                || guards_signals
+                || policy.processes.is_some()
+                || !(policy.net.is_empty() || policy.has_host_network()),
             limits_processes: policy.processes.is_some(),
             memory: policy.memory,
         };
-        Ok(Confinement { env: environment::settings(subject, &files), jail, files, egress, processes: policy.processes, denials })
+        Ok(Confinement {
+            env: environment::settings(subject, &files, tier),
+            jail,
+            files,
+            egress,
+            processes: policy.processes,
+            denials,
+        })
     }
 
     /// Takes up the host's side once the tool runs. `listener` is where the kernel refers its calls.
@@ -154,7 +177,8 @@ impl Confinement {
         let tree = tree::Tree { launcher, supervisors: if jail.tier == SandboxTier::Full { 1 } else { 0 } };
         if let Some(listener) = listener {
             let egress = (!jail.has_host_network).then_some(egress);
-            let broker = Broker::new(listener, egress, files.sockets.clone(), tree, processes, denials.clone());
+            let broker =
+                Broker::new(listener, egress, files.sockets.clone(), tree, processes, denials.clone());
             tasks.spawn(broker.map_err(|error| Error::io("watch the sandbox", error))?.run());
         }
         if let Some(limit) = jail.memory {

@@ -33,7 +33,8 @@ pub(super) enum Answer {
 
 impl Listener {
     pub(super) fn new(descriptor: OwnedFd) -> io::Result<Listener> {
-        Ok(Listener(Arc::new(AsyncFd::with_interest(descriptor, Interest::READABLE)?)))
+        // SAFETY: an `OwnedFd` stays the same open descriptor for as long as the `AsyncFd` owns it.
+        Ok(Listener(Arc::new(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)))
     }
 
     /// `None` once no process is left to make a call. Cancel-safe.
@@ -45,7 +46,9 @@ impl Listener {
             let _ = poll(&mut source, PollTimeout::ZERO);
             match source[0].revents()? {
                 events if events.contains(PollFlags::POLLIN) => {}
-                events if events.contains(PollFlags::POLLHUP) || readiness.ready().is_read_closed() => return None,
+                events if events.contains(PollFlags::POLLHUP) || readiness.ready().is_read_closed() => {
+                    return None;
+                }
                 _ => {
                     readiness.clear_ready();
                     continue;
@@ -54,8 +57,15 @@ impl Listener {
             // SAFETY: the structure is made of integers, and the kernel wants it zeroed.
             let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
             // SAFETY: this request fills one `seccomp_notif`. It fails if the caller has given up meanwhile.
-            if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) } == 0 {
-                return Some(Referred { listener: self.0.clone(), id: call.id, thread: call.pid, number: call.data.nr.into(), args: call.data.args });
+            if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) } == 0
+            {
+                return Some(Referred {
+                    listener: self.0.clone(),
+                    id: call.id,
+                    thread: call.pid,
+                    number: call.data.nr.into(),
+                    args: call.data.args,
+                });
             }
         }
     }
@@ -67,7 +77,9 @@ impl Referred {
         let memory = File::open(format!("/proc/{}/mem", self.thread))?;
         // The thread's number may have gone to another process before we opened that.
         // SAFETY: this request reads one `u64`.
-        Errno::result(unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const self.id) })?;
+        Errno::result(unsafe {
+            libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const self.id)
+        })?;
         let mut bytes = vec![0; length];
         memory.read_exact_at(&mut bytes, address).map(|()| bytes)
     }
@@ -83,13 +95,17 @@ impl Referred {
             newfd_flags: (flags & OFlag::O_CLOEXEC).bits().cast_unsigned(),
         };
         // SAFETY: this request reads one `seccomp_notif_addfd`.
-        Errno::result(unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request) })
+        Errno::result(unsafe {
+            libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
+        })
     }
 
     /// The flags of one of the caller's descriptors.
     pub(super) fn flags_of(&self, number: u32) -> Result<OFlag, Errno> {
-        let info = fs::read_to_string(format!("/proc/{}/fdinfo/{number}", self.thread)).map_err(|_| Errno::EBADF)?;
-        let flags = info.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+        let info =
+            fs::read_to_string(format!("/proc/{}/fdinfo/{number}", self.thread)).map_err(|_| Errno::EBADF)?;
+        let flags =
+            info.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
         flags.map(OFlag::from_bits_retain).ok_or(Errno::EBADF)
     }
 
@@ -101,6 +117,8 @@ impl Referred {
         };
         let response = libc::seccomp_notif_resp { id: self.id, val, error, flags };
         // SAFETY: this request reads one `seccomp_notif_resp`. It fails only if the caller is gone.
-        unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
+        unsafe {
+            libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response)
+        };
     }
 }

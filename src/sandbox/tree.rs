@@ -28,7 +28,11 @@ impl Tree {
     pub(super) fn holds(self, target: i32) -> bool {
         let parent = |pid: &u32| parent_of(*pid).filter(|parent| *parent != 0);
         // A group is named after the process that founded it, and cannot span sessions. 0 is the caller's own.
-        target == 0 || (target != -1 && std::iter::successors(parent(&target.unsigned_abs()), parent).take(4096).any(|above| above == self.launcher))
+        target == 0
+            || (target != -1
+                && std::iter::successors(parent(&target.unsigned_abs()), parent)
+                    .take(4096)
+                    .any(|above| above == self.launcher))
     }
 
     pub(super) async fn count(self) -> usize {
@@ -41,9 +45,16 @@ impl Tree {
             for _ in 0..CHECKS_PER_SEARCH {
                 tokio::time::sleep(MEMORY_CHECK).await;
                 // Pages that forked processes share count for each in the quick sum, so the exact one confirms it.
-                let total = |file, keys| members.iter().map(|pid| memory(*pid, file, keys)).sum::<Option<u64>>();
-                let quick = members.iter().filter_map(|pid| memory(*pid, "status", ["RssAnon:", "RssShmem:"])).sum::<u64>();
-                if quick > limit && total("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]).unwrap_or(quick) > limit && self.holds(tool.cast_signed()) {
+                let total =
+                    |file, keys| members.iter().map(|pid| memory(*pid, file, keys)).sum::<Option<u64>>();
+                let quick = members
+                    .iter()
+                    .filter_map(|pid| memory(*pid, "status", ["RssAnon:", "RssShmem:"]))
+                    .sum::<u64>();
+                if quick > limit
+                    && total("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]).unwrap_or(quick) > limit
+                    && self.holds(tool.cast_signed())
+                {
                     denials.record(format!("the sandbox killed it for using more than its limit of {}; to allow more, raise `memory` in its `sandbox`", Size(limit)));
                     let _ = kill(Pid::from_raw(tool.cast_signed()), Signal::SIGKILL);
                     return;
@@ -54,7 +65,11 @@ impl Tree {
 
     fn members(self) -> Vec<u32> {
         let mut children = HashMap::<u32, Vec<u32>>::new();
-        for pid in fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
+        for pid in fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        {
             if let Some(parent) = parent_of(pid) {
                 children.entry(parent).or_default().push(pid);
             }
@@ -71,7 +86,9 @@ impl Tree {
 fn memory(pid: u32, file: &str, keys: [&str; 2]) -> Option<u64> {
     let text = fs::read(format!("/proc/{pid}/{file}")).ok()?;
     let text = String::from_utf8_lossy(&text);
-    let kibibytes = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
+    let kibibytes = |key: &str| {
+        text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
     keys.into_iter().map(|key| Some(kibibytes(key)? * 1024)).sum()
 }
 

@@ -85,10 +85,8 @@ impl Run {
         if self.controls.cancel.is_cancelled() {
             return Err(cancelled());
         }
-        let process = timeout(
-            start.config.start_timeout,
-            Process::spawn(&plan, stdin, Some(stdout), start.output.clone()),
-        );
+        let owner = start.owner();
+        let process = timeout(start.config.start_timeout, Process::spawn(&plan, stdin, Some(stdout), &owner));
         let process =
             process.await.map_err(|_| Error::io("start the command", "its launcher did not answer"))??;
         Ok((process, pipes))

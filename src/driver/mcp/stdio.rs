@@ -30,8 +30,7 @@ pub(super) async fn spawn(plan: &Plan, start: &Start) -> Result<(Stdio, Process)
     };
     let ((input, output), their_input, their_output) =
         pipes().map_err(|error| Error::io("create a pipe", error))?;
-    let process =
-        Process::spawn(plan, their_input.into(), Some(their_output.into()), start.output.clone()).await?;
+    let process = Process::spawn(plan, their_input.into(), Some(their_output.into()), &start.owner()).await?;
     let stdio = Stdio {
         input,
         outgoing: BytesMut::new(),

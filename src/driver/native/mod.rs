@@ -33,7 +33,7 @@ pub(super) async fn launch(mut plan: Plan, start: Start) -> Result<Connection, E
         Ok((tokio::net::UnixStream::from_std(ours)?, theirs))
     });
     let (ours, theirs) = pair.map_err(|error| Error::io("create a socket", error))?;
-    let process = Process::spawn(&plan, theirs.into(), None, start.output).await?;
+    let process = Process::spawn(&plan, theirs.into(), None, &start.owner()).await?;
     Ok(Connection { driver: Box::new(NativeDriver::new(ours)), process: Some(process) })
 }
 

@@ -37,12 +37,13 @@ const RAW_THRESHOLD: &str = "PROTOMCP_CHUNK_THRESHOLD";
 pub(super) async fn launch(mut plan: Plan, start: Start) -> Result<Connection, Error> {
     let listener = Listener::open().map_err(|error| Error::io("create a socket", error))?;
     plan.set_var("PROTOMCP_SOCKET", listener.path());
+    plan.needs.sockets.push(listener.path());
     // A raw transfer has no room for `is_error`, so most SDKs would report a large failure as a success.
     if plan.var(RAW_THRESHOLD).is_none() {
         plan.set_var(RAW_THRESHOLD, i32::MAX.to_string());
     }
     let stdin = File::open("/dev/null").map_err(|error| Error::io("open /dev/null", error))?;
-    let process = Process::spawn(&plan, stdin.into(), None, start.output.clone()).await?;
+    let process = Process::spawn(&plan, stdin.into(), None, &start.owner()).await?;
 
     let opening = async move {
         let socket = listener.accept().await;

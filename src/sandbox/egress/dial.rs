@@ -18,7 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 impl Egress {
     pub(super) async fn dial(&self, rule: &NetRule, target: &Target, port: u16) -> io::Result<TcpStream> {
         let addresses = resolve(target, port).await?;
-        let is_listed = |address: IpAddr| self.rules.iter().any(|rule| rule.covers(&Target::Address(address), port));
+        let is_listed =
+            |address: IpAddr| self.rules.iter().any(|rule| rule.covers(&Target::Address(address), port));
         let is_allowed = |address: &IpAddr| match reach(*address) {
             _ if is_listed(*address) => true,
             Reach::Local => false,
@@ -27,7 +28,10 @@ impl Egress {
         };
         let mut failure = None;
         for address in addresses.iter().copied().filter(is_allowed) {
-            match timeout(PATIENCE, TcpStream::connect((address, port))).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            match timeout(PATIENCE, TcpStream::connect((address, port)))
+                .await
+                .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            {
                 Ok(server) => return server.set_nodelay(true).map(|()| server),
                 Err(error) => failure = Some(error),
             }
@@ -43,11 +47,14 @@ impl Egress {
 
 async fn resolve(target: &Target, port: u16) -> io::Result<Vec<IpAddr>> {
     let name = match target {
-        _ if target.is_localhost() => return Ok(vec![[127, 0, 0, 1].into(), std::net::Ipv6Addr::LOCALHOST.into()]),
+        _ if target.is_localhost() => {
+            return Ok(vec![[127, 0, 0, 1].into(), std::net::Ipv6Addr::LOCALHOST.into()]);
+        }
         Target::Address(address) => return Ok(vec![*address]),
         Target::Name(name) => name.as_str(),
     };
-    let listed: Vec<IpAddr> = hosts_file().into_iter().filter(|(_, listed)| listed == target).map(|(address, _)| address).collect();
+    let listed: Vec<IpAddr> =
+        hosts_file().into_iter().filter(|(_, listed)| listed == target).map(|(address, _)| address).collect();
     if !listed.is_empty() {
         return Ok(listed);
     }

@@ -12,7 +12,10 @@ const HEADER: usize = 12;
 const ADDRESS_RECORD: [u8; 4] = [0, 1, 0, 1];
 const NO_SUCH_NAME: u8 = 3;
 
-pub(super) async fn serve(tool: &mut TcpStream, address_of: impl Fn(Target) -> Option<Ipv4Addr>) -> io::Result<()> {
+pub(super) async fn serve(
+    tool: &mut TcpStream,
+    address_of: impl Fn(Target) -> Option<Ipv4Addr>,
+) -> io::Result<()> {
     loop {
         let mut query = vec![0; tool.read_u16().await?.into()];
         tool.read_exact(&mut query).await?;
@@ -33,11 +36,18 @@ fn respond(query: &[u8], address_of: impl Fn(Target) -> Option<Ipv4Addr>) -> Opt
 
     // The query's id; a response from a server that recurses; one question, and one answer or none.
     let code = if address.is_some() { 0 } else { NO_SUCH_NAME };
-    let mut response = vec![query[0], query[1], 0x81, 0x80 | code, 0, 1, 0, answer.is_some().into(), 0, 0, 0, 0];
+    let mut response =
+        vec![query[0], query[1], 0x81, 0x80 | code, 0, 1, 0, answer.is_some().into(), 0, 0, 0, 0];
     response.extend(question);
     if let Some(address) = answer {
         // A pointer to the question's name, the type and class, a minute to live, and four bytes of data.
-        response.extend([0xC0, HEADER as u8].into_iter().chain(ADDRESS_RECORD).chain([0, 0, 0, 60, 0, 4]).chain(address.octets()));
+        response.extend(
+            [0xC0, HEADER as u8]
+                .into_iter()
+                .chain(ADDRESS_RECORD)
+                .chain([0, 0, 0, 60, 0, 4])
+                .chain(address.octets()),
+        );
     }
     Some(response)
 }
@@ -51,7 +61,9 @@ mod tests {
         let query = b"\x12\x34\x01\0\0\x01\0\0\0\0\0\0\x01A\x04test\0\0\x01\0\x01";
         let known = |name| (name == Target::Name("a.test".into())).then_some(Ipv4Addr::new(1, 2, 3, 4));
         let response = respond(query, known).unwrap();
-        assert!(response.starts_with(b"\x12\x34\x81\x80\0\x01\0\x01") && response.ends_with(&[0, 4, 1, 2, 3, 4]));
+        assert!(
+            response.starts_with(b"\x12\x34\x81\x80\0\x01\0\x01") && response.ends_with(&[0, 4, 1, 2, 3, 4])
+        );
         assert!((0..query.len()).all(|length| respond(&query[..length], known).is_none()));
     }
 }

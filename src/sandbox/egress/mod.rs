@@ -7,10 +7,10 @@ mod dial;
 mod dns;
 mod opening;
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
-use std::io;
 
 use nix::errno::Errno;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
@@ -53,7 +53,8 @@ impl Egress {
     pub(super) async fn connect(&self, address: SocketAddr) -> Result<(OwnedFd, Option<Service>), Errno> {
         let port = address.port();
         let meanings = self.meanings(address.ip());
-        let expecting = match meanings.iter().find_map(|target| Some((target, self.rule_for(target, port)?))) {
+        let expecting = match meanings.iter().find_map(|target| Some((target, self.rule_for(target, port)?)))
+        {
             Some((target, rule)) if rule.is_raw => {
                 let socket = self.dial(rule, target, port).await.and_then(TcpStream::into_std);
                 return Ok((socket.map_err(errno)?.into(), None));
@@ -86,7 +87,9 @@ impl Egress {
             self.refuse(target, port, false);
             return turn_away(tool, "403 Blocked by the toolbay sandbox").await;
         };
-        let Ok(server) = self.dial(rule, target, port).await else { return turn_away(tool, "502 Cannot reach the host").await };
+        let Ok(server) = self.dial(rule, target, port).await else {
+            return turn_away(tool, "502 Cannot reach the host").await;
+        };
         if request.is_tunnel {
             tool.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
         }
@@ -94,7 +97,14 @@ impl Egress {
     }
 
     /// Many names share an address, so the tool's first words must name the host that it was allowed.
-    async fn relay(&self, tool: &mut TcpStream, target: &Target, port: u16, server: Option<TcpStream>, mut first: Vec<u8>) -> io::Result<()> {
+    async fn relay(
+        &self,
+        tool: &mut TcpStream,
+        target: &Target,
+        port: u16,
+        server: Option<TcpStream>,
+        mut first: Vec<u8>,
+    ) -> io::Result<()> {
         let rule = self.rule_for(target, port).ok_or(io::ErrorKind::PermissionDenied)?;
         if !rule.is_raw {
             let is_same = |named: &Target| named == target || (named.is_localhost() && target.is_localhost());
@@ -102,7 +112,9 @@ impl Egress {
                 Opening::Names(named) if is_same(&named) => {}
                 Opening::Nameless if matches!(target, Target::Address(_)) => {}
                 Opening::Names(named) => {
-                    self.denials.record(format!("the sandbox blocked a connection to {target}:{port} that asked for {named}"));
+                    self.denials.record(format!(
+                        "the sandbox blocked a connection to {target}:{port} that asked for {named}"
+                    ));
                     return Ok(());
                 }
                 Opening::Nameless | Opening::Foreign => {
@@ -121,16 +133,26 @@ impl Egress {
 
     /// A rule for any protocol is preferred, then an exact one.
     fn rule_for(&self, target: &Target, port: u16) -> Option<&NetRule> {
-        self.rules.iter().filter(|rule| rule.covers(target, port)).max_by_key(|rule| (rule.is_raw, !rule.is_wildcard))
+        self.rules
+            .iter()
+            .filter(|rule| rule.covers(target, port))
+            .max_by_key(|rule| (rule.is_raw, !rule.is_wildcard))
     }
 
     /// What the tool may mean by an address. Never empty.
     fn meanings(&self, address: IpAddr) -> Vec<Target> {
-        let index = if let IpAddr::V4(address) = address { address.to_bits().checked_sub(FIRST_STAND_IN) } else { None };
+        let index = if let IpAddr::V4(address) = address {
+            address.to_bits().checked_sub(FIRST_STAND_IN)
+        } else {
+            None
+        };
         match index.and_then(|index| lock(&self.names).get(index as usize).cloned()) {
             Some(name) => vec![name],
             None => {
-                let listed = dial::hosts_file().into_iter().filter(|(listed, _)| *listed == address).map(|(_, name)| name);
+                let listed = dial::hosts_file()
+                    .into_iter()
+                    .filter(|(listed, _)| *listed == address)
+                    .map(|(_, name)| name);
                 [Target::Address(address)].into_iter().chain(listed).collect()
             }
         }
@@ -162,7 +184,8 @@ impl Egress {
 }
 
 async fn turn_away(tool: &mut TcpStream, status: &str) -> io::Result<()> {
-    tool.write_all(format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").as_bytes()).await
+    tool.write_all(format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").as_bytes())
+        .await
 }
 
 /// Two ends of a real TCP connection, since clients set TCP options on theirs. Nothing stays listening.

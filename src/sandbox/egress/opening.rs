@@ -65,10 +65,20 @@ fn parse_proxy_request(seen: &[u8]) -> Option<ProxyRequest> {
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let (target, port) = Target::with_port(authority)?;
     // The client would otherwise send its next request here too, whichever host that is for.
-    let is_ours = |line: &&str| ["connection:", "proxy-"].iter().any(|name| line.to_ascii_lowercase().starts_with(name));
+    let is_ours = |line: &&str| {
+        ["connection:", "proxy-"].iter().any(|name| line.to_ascii_lowercase().starts_with(name))
+    };
     let headers: String = lines.filter(|line| !is_ours(line)).flat_map(|line| [line, "\r\n"]).collect();
-    let head = format!("{method} /{} {version}\r\n{headers}Connection: close\r\n\r\n", path.strip_prefix('/').unwrap_or(path));
-    Some(ProxyRequest { target, port: port.unwrap_or(80), is_tunnel: false, forward: [head.as_bytes(), body].concat() })
+    let head = format!(
+        "{method} /{} {version}\r\n{headers}Connection: close\r\n\r\n",
+        path.strip_prefix('/').unwrap_or(path)
+    );
+    Some(ProxyRequest {
+        target,
+        port: port.unwrap_or(80),
+        is_tunnel: false,
+        forward: [head.as_bytes(), body].concat(),
+    })
 }
 
 /// `None` if more has to be read.
@@ -83,10 +93,15 @@ fn judge(seen: &[u8]) -> Option<Opening> {
     let head = String::from_utf8_lossy(split_head(seen)?.0);
     let mut lines = head.lines();
     let is_http = lines.next().is_some_and(|line| line.ends_with(" HTTP/1.1") || line.ends_with(" HTTP/1.0"));
-    let hosts: Vec<&str> = lines.filter_map(|line| line.split_once(':').filter(|(name, _)| name.trim().eq_ignore_ascii_case("host"))).map(|(_, host)| host.trim()).collect();
+    let hosts: Vec<&str> = lines
+        .filter_map(|line| line.split_once(':').filter(|(name, _)| name.trim().eq_ignore_ascii_case("host")))
+        .map(|(_, host)| host.trim())
+        .collect();
     Some(match hosts[..] {
         [] if is_http => Opening::Nameless,
-        [host] if is_http => Target::with_port(host).map_or(Opening::Foreign, |(target, _)| Opening::Names(target)),
+        [host] if is_http => {
+            Target::with_port(host).map_or(Opening::Foreign, |(target, _)| Opening::Names(target))
+        }
         _ => Opening::Foreign,
     })
 }
@@ -140,8 +155,14 @@ mod tests {
 
     #[test]
     fn a_proxied_request_is_passed_on_as_a_last_one() {
-        let request = parse_proxy_request(b"POST http://a.test:81?q HTTP/1.1\r\nHost: a.test\r\nProxy-Connection: keep-alive\r\n\r\nbody").unwrap();
-        assert_eq!((request.port, &request.forward[..]), (81, &b"POST /?q HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\nbody"[..]));
+        let request = parse_proxy_request(
+            b"POST http://a.test:81?q HTTP/1.1\r\nHost: a.test\r\nProxy-Connection: keep-alive\r\n\r\nbody",
+        )
+        .unwrap();
+        assert_eq!(
+            (request.port, &request.forward[..]),
+            (81, &b"POST /?q HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\nbody"[..])
+        );
     }
 
     proptest! {

@@ -45,10 +45,14 @@ impl Files {
             self.links.extend(resolved.links);
         }
 
-        let is_javascript = canonical.extension().is_some_and(|kind| ["js", "mjs", "cjs", "ts", "mts"].iter().any(|known| kind == *known));
+        let is_javascript = canonical
+            .extension()
+            .is_some_and(|kind| ["js", "mjs", "cjs", "ts", "mts"].iter().any(|known| kind == *known));
         let above = || folder.ancestors().filter(|_| is_javascript);
         // Node reads the nearest package.json, and looks for packages in every folder above.
-        let package = above().take_while(|above| !is_too_wide(above)).find(|above| above.join("package.json").is_file());
+        let package = above()
+            .take_while(|above| !is_too_wide(above))
+            .find(|above| above.join("package.json").is_file());
         for packages in above().map(|above| above.join("node_modules")).filter(|packages| packages.is_dir()) {
             let resolved = self.follow(&packages)?;
             self.add(resolved, Access::Read);
@@ -71,8 +75,11 @@ impl Files {
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
                 let (path, name) = (entry.path(), entry.file_name());
                 let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-                let is_packages = NOT_SEARCHED.iter().any(|other| name == *other) || (is_folder && path.join("pyvenv.cfg").exists());
-                if self.hidden.contains(&path) || (!is_folder && (is_env_file(&path) || name == "toolbay.toml" || name == ".mcp.json")) {
+                let is_packages = NOT_SEARCHED.iter().any(|other| name == *other)
+                    || (is_folder && path.join("pyvenv.cfg").exists());
+                if self.hidden.contains(&path)
+                    || (!is_folder && (is_env_file(&path) || name == "toolbay.toml" || name == ".mcp.json"))
+                {
                     secrets.insert(path);
                 } else if is_folder && !is_packages {
                     // Such as .git, .ssh and editors' settings.
@@ -86,13 +93,19 @@ impl Files {
         }
         secrets.extend(self.hidden.iter().filter(|hidden| hidden.starts_with(root)).cloned());
 
-        let split: BTreeSet<&Path> = secrets.iter().flat_map(|secret| secret.ancestors().skip(1)).filter(|above| above.starts_with(root)).collect();
+        let split: BTreeSet<&Path> = secrets
+            .iter()
+            .flat_map(|secret| secret.ancestors().skip(1))
+            .filter(|above| above.starts_with(root))
+            .collect();
         if split.is_empty() {
             self.entries.insert(root.to_owned(), Access::Read);
         }
         for &folder in &split {
             // An operator's grant of this folder stands, and `protect` deals with what it covers.
-            if self.access(folder) < Some(Access::Read) && !secrets.iter().any(|secret| folder.starts_with(secret)) {
+            if self.access(folder) < Some(Access::Read)
+                && !secrets.iter().any(|secret| folder.starts_with(secret))
+            {
                 self.grant_entries(folder, |entry| !secrets.contains(entry) && !split.contains(entry));
             }
         }

@@ -19,13 +19,41 @@ use crate::model::{Error, ErrorKind};
 
 /// What every program needs, and nothing about a user.
 const SYSTEM: [&str; 15] = [
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/home/linuxbrew/.linuxbrew",
-    "/etc/alternatives", "/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates", "/etc/crypto-policies", "/etc/fonts",
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/nix/store",
+    "/home/linuxbrew/.linuxbrew",
+    "/etc/alternatives",
+    "/etc/ssl/certs",
+    "/etc/pki/tls/certs",
+    "/etc/pki/ca-trust",
+    "/etc/ca-certificates",
+    "/etc/crypto-policies",
+    "/etc/fonts",
 ];
 const SYSTEM_FILES: [&str; 18] = [
-    "/etc/ld.so.cache", "/etc/ssl/openssl.cnf", "/etc/ssl/cert.pem", "/etc/pki/tls/openssl.cnf", "/etc/pki/tls/cert.pem", "/etc/passwd", "/etc/group", "/etc/hosts",
-    "/etc/localtime", "/etc/timezone", "/etc/os-release", "/etc/mime.types", "/etc/services", "/etc/protocols", "/etc/gitconfig", "/etc/debian_version",
-    "/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage",
+    "/etc/ld.so.cache",
+    "/etc/ssl/openssl.cnf",
+    "/etc/ssl/cert.pem",
+    "/etc/pki/tls/openssl.cnf",
+    "/etc/pki/tls/cert.pem",
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/hosts",
+    "/etc/localtime",
+    "/etc/timezone",
+    "/etc/os-release",
+    "/etc/mime.types",
+    "/etc/services",
+    "/etc/protocols",
+    "/etc/gitconfig",
+    "/etc/debian_version",
+    "/sys/devices/system/cpu",
+    "/sys/kernel/mm/transparent_hugepage",
 ];
 const RESOLVER: [&str; 4] = ["/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/gai.conf", "/etc/host.conf"];
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
@@ -53,7 +81,7 @@ pub(super) enum Access {
 }
 
 /// The tool's view of the file system.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Layout {
     /// By canonical path, parents first.
     pub(super) entries: Vec<(RawPath, Access)>,
@@ -88,8 +116,19 @@ impl Files {
         let mut files = Files {
             entries: BTreeMap::new(),
             links: BTreeMap::new(),
-            writable: policy.write.iter().map(|path| cwd.join(path)).chain(around.writable.clone()).map(|path| real(&path)).collect(),
-            hidden: around.secret_files.iter().chain(&around.state_folders()).map(|path| real(path)).collect(),
+            writable: policy
+                .write
+                .iter()
+                .map(|path| cwd.join(path))
+                .chain(around.writable.clone())
+                .map(|path| real(&path))
+                .collect(),
+            hidden: around
+                .secret_files
+                .iter()
+                .chain(&around.state_folders())
+                .map(|path| real(path))
+                .collect(),
             cwd: cwd.to_path_buf(),
             home: PathBuf::new(),
             temp: PathBuf::new(),
@@ -99,12 +138,18 @@ impl Files {
             sockets: Vec::new(),
         };
         let resolver = RESOLVER.iter().filter(|_| policy.has_host_network());
-        let trust = TRUST.iter().filter_map(|name| subject.var(name)).map(Path::new).filter(|path| path.is_absolute());
+        let trust = TRUST
+            .iter()
+            .filter_map(|name| subject.var(name))
+            .map(Path::new)
+            .filter(|path| path.is_absolute());
         for path in SYSTEM.iter().chain(&SYSTEM_FILES).chain(resolver).map(Path::new).chain(trust) {
             files.offer(path, Access::Read);
         }
         DEVICES.iter().for_each(|device| files.offer(Path::new(device), Access::Write));
-        files.make_private_folders(subject, tier).map_err(|error| Error::io("make the sandbox's own folders", error))?;
+        files
+            .make_private_folders(subject, tier)
+            .map_err(|error| Error::io("make the sandbox's own folders", error))?;
 
         let mut granted = Vec::new();
         for (paths, access) in [(&policy.write, Access::Write), (&policy.read, Access::Read)] {
@@ -115,7 +160,8 @@ impl Files {
         for path in policy.sockets.iter().chain(&needs.sockets) {
             // A socket need not be there yet.
             let path = cwd.join(path);
-            files.sockets.push(if path.exists() { files.grant(&path, Access::Read)? } else { real(&path) });
+            let socket = if path.exists() { files.grant(&path, Access::Read)? } else { real(&path) };
+            files.sockets.push(socket);
         }
         files.grant_runtime(subject)?;
         for path in &needs.code {
@@ -137,9 +183,20 @@ impl Files {
 
     /// What the nearest entry at or above a canonical path allows.
     pub(super) fn access(&self, path: &Path) -> Option<Access> {
-        let mut found = path.ancestors().filter_map(|above| self.entries.get(above).copied()).filter(|access| *access != Access::List);
+        let mut found = path
+            .ancestors()
+            .filter_map(|above| self.entries.get(above).copied())
+            .filter(|access| *access != Access::List);
         let nearest = found.next()?;
-        Some(found.take_while(|access| nearest != Access::Masked && *access != Access::Masked).fold(nearest, Access::max))
+        Some(
+            found
+                .take_while(|access| nearest != Access::Masked && *access != Access::Masked)
+                .fold(nearest, Access::max),
+        )
+    }
+
+    pub(super) fn can_list(&self, folder: &Path) -> bool {
+        self.entries.get(folder) == Some(&Access::List)
     }
 
     pub(super) fn is_the_hosts(&self, path: &Path) -> bool {
@@ -150,11 +207,14 @@ impl Files {
     fn make_private_folders(&mut self, subject: &Subject<'_>, tier: SandboxTier) -> std::io::Result<()> {
         let state = subject.config.surroundings.state_dir.as_ref().filter(|_| !subject.is_private);
         let lasting = state.map(|state| state.join("homes").join(&subject.config.name));
-        let lasting = lasting.filter(|home| fs::DirBuilder::new().recursive(true).mode(0o700).create(home).is_ok());
+        let lasting =
+            lasting.filter(|home| fs::DirBuilder::new().recursive(true).mode(0o700).create(home).is_ok());
         self.temp = PathBuf::from("/tmp");
         if tier == SandboxTier::Basic {
             let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-            let scratch = self.scratch.insert(tempfile::Builder::new().prefix("toolbay-").permissions(private).tempdir()?);
+            let scratch = self
+                .scratch
+                .insert(tempfile::Builder::new().prefix("toolbay-").permissions(private).tempdir()?);
             self.temp = real(scratch.path());
             self.offer(&self.temp.clone(), Access::Write);
         }
@@ -178,7 +238,8 @@ impl Files {
         if access == Access::Write && path.extension().is_none() && !path.exists() {
             // Checked first, so that no folder is made at the far end of a planted link.
             path.ancestors().find(|above| above.exists()).map(|above| self.follow(above)).transpose()?;
-            fs::create_dir_all(path).map_err(|error| Error::io(format_args!("create {}", path.display()), error))?;
+            fs::create_dir_all(path)
+                .map_err(|error| Error::io(format_args!("create {}", path.display()), error))?;
         }
         let resolved = self.follow(path)?;
         let canonical = resolved.path.clone();
@@ -189,19 +250,25 @@ impl Files {
     /// Resolves a path, unless that would follow a link out of a folder in which a tool can make links.
     fn follow(&self, path: &Path) -> Result<Resolved, Error> {
         let resolved = resolve(path).ok_or_else(|| {
-            Error::new(ErrorKind::Config, format!("{} is granted, and does not exist", path.display())).with_hint("create it, or take the grant away")
+            Error::new(ErrorKind::Config, format!("{} is granted, and does not exist", path.display()))
+                .with_hint("create it, or take the grant away")
         })?;
         match self.suspect_link(&resolved) {
             None => Ok(resolved),
             Some(link) => {
-                let gap = format!("{} is a link out of a folder that a tool may write to, so a tool may have made it", link.display());
+                let gap = format!(
+                    "{} is a link out of a folder that a tool may write to, so a tool may have made it",
+                    link.display()
+                );
                 Err(refusal(gap, "remove the link, or name its target instead"))
             }
         }
     }
 
     fn suspect_link<'a>(&self, resolved: &'a Resolved) -> Option<&'a Path> {
-        let leaves = |link: &&Path| self.writable.iter().any(|area| link.starts_with(area) && !resolved.path.starts_with(area));
+        let leaves = |link: &&Path| {
+            self.writable.iter().any(|area| link.starts_with(area) && !resolved.path.starts_with(area))
+        };
         resolved.links.iter().map(|(link, _)| link.as_path()).find(leaves)
     }
 
@@ -214,14 +281,22 @@ impl Files {
     /// Keeps the host's own files, and `.env` files, out of the operator's grants.
     fn protect(&mut self, granted: &[(PathBuf, Access)], tier: SandboxTier) -> Result<(), Error> {
         if let Some((path, _)) = granted.iter().find(|(path, _)| self.is_the_hosts(path)) {
-            return Err(refusal(format!("{} is the host's own, and is never granted", path.display()), "take that grant away"));
+            return Err(refusal(
+                format!("{} is the host's own, and is never granted", path.display()),
+                "take that grant away",
+            ));
         }
         let is_named = |secret: &PathBuf| granted.iter().any(|(path, _)| path == secret);
-        let env_files = granted.iter().flat_map(|(folder, _)| code::env_files(folder)).filter(|file| !is_named(file));
+        let env_files =
+            granted.iter().flat_map(|(folder, _)| code::env_files(folder)).filter(|file| !is_named(file));
         let secrets: Vec<PathBuf> = self.hidden.iter().cloned().chain(env_files).collect();
         // A tool that could change these would run its own code as the host, or as another tool.
-        let trusted = std::env::current_exe().into_iter().chain(crate::config::cache_folder()).map(|path| real(&path));
-        let trusted = trusted.filter(|path| self.access(path) == Some(Access::Write) && granted.iter().any(|(folder, _)| path.starts_with(folder)));
+        let trusted =
+            std::env::current_exe().into_iter().chain(crate::config::cache_folder()).map(|path| real(&path));
+        let trusted = trusted.filter(|path| {
+            self.access(path) == Some(Access::Write)
+                && granted.iter().any(|(folder, _)| path.starts_with(folder))
+        });
 
         for secret in secrets.iter().cloned().chain(trusted.collect::<Vec<_>>()) {
             let Some(access @ (Access::Read | Access::Write)) = self.access(&secret) else { continue };
@@ -229,15 +304,29 @@ impl Files {
                 (SandboxTier::Full, _) => {
                     // It must exist to be covered, or the tool could make it first.
                     if !secret.exists() {
-                        fs::DirBuilder::new().recursive(true).mode(0o700).create(&secret).map_err(|error| Error::io("make the state folder", error))?;
+                        fs::DirBuilder::new()
+                            .recursive(true)
+                            .mode(0o700)
+                            .create(&secret)
+                            .map_err(|error| Error::io("make the state folder", error))?;
                     }
                     self.entries.insert(secret, Access::Masked);
                 }
                 (_, Access::Read) if secret.is_file() => self.split_around(&secret),
                 _ => {
                     let is_env_file = code::is_env_file(&secret);
-                    let fix = if is_env_file { "grant that file by name too, or a folder that does not hold it" } else { "grant a folder that does not hold it, or move it" };
-                    return Err(refusal(format!("a grant covers {}, and the basic tier cannot hide it there", secret.display()), fix));
+                    let fix = if is_env_file {
+                        "grant that file by name too, or a folder that does not hold it"
+                    } else {
+                        "grant a folder that does not hold it, or move it"
+                    };
+                    return Err(refusal(
+                        format!(
+                            "a grant covers {}, and the basic tier cannot hide it there",
+                            secret.display()
+                        ),
+                        fix,
+                    ));
                 }
             }
         }
@@ -247,7 +336,10 @@ impl Files {
     /// Replaces the read grants above `secret` by grants of everything else in them.
     fn split_around(&mut self, secret: &Path) {
         let folders: Vec<&Path> = secret.ancestors().skip(1).collect();
-        let Some(top) = folders.iter().rposition(|folder| self.entries.get(*folder) == Some(&Access::Read)) else { return };
+        let Some(top) = folders.iter().rposition(|folder| self.entries.get(*folder) == Some(&Access::Read))
+        else {
+            return;
+        };
         for &folder in folders[..=top].iter().rev() {
             self.grant_entries(folder, |entry| !secret.starts_with(entry));
         }
@@ -257,10 +349,16 @@ impl Files {
     /// Grants a folder entry by entry. What is added to it later stays out of reach.
     fn grant_entries(&mut self, folder: &Path, is_wanted: impl Fn(&Path) -> bool) {
         self.entries.insert(folder.to_owned(), Access::List);
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| is_wanted(&entry.path())) {
+        for entry in
+            fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| is_wanted(&entry.path()))
+        {
             match (entry.file_type(), entry.path()) {
-                (Ok(kind), link) if kind.is_symlink() => self.links.extend(fs::read_link(&link).map(|target| (link, target))),
-                (Ok(kind), path) if kind.is_dir() || kind.is_file() => _ = self.entries.entry(path).or_insert(Access::Read),
+                (Ok(kind), link) if kind.is_symlink() => {
+                    self.links.extend(fs::read_link(&link).map(|target| (link, target)))
+                }
+                (Ok(kind), path) if kind.is_dir() || kind.is_file() => {
+                    _ = self.entries.entry(path).or_insert(Access::Read)
+                }
                 _ => {}
             }
         }
@@ -268,10 +366,22 @@ impl Files {
 
     /// Leaves out whatever an entry above already allows.
     fn layout(&self) -> Layout {
-        let is_needed = |(path, access): &(&PathBuf, &Access)| **access == Access::Masked || path.parent().and_then(|parent| self.access(parent)) < Some(**access);
+        let is_needed = |(path, access): &(&PathBuf, &Access)| {
+            **access == Access::Masked
+                || path.parent().and_then(|parent| self.access(parent)) < Some(**access)
+        };
         Layout {
-            entries: self.entries.iter().filter(is_needed).map(|(path, access)| (path.clone().into(), *access)).collect(),
-            links: self.links.iter().map(|(link, target)| (link.clone().into(), target.clone().into())).collect(),
+            entries: self
+                .entries
+                .iter()
+                .filter(is_needed)
+                .map(|(path, access)| (path.clone().into(), *access))
+                .collect(),
+            links: self
+                .links
+                .iter()
+                .map(|(link, target)| (link.clone().into(), target.clone().into()))
+                .collect(),
             scratch: self.scratch.as_ref().map(|folder| folder.path().to_owned().into()),
         }
     }

@@ -27,7 +27,8 @@ fn walk(path: &Path, resolved: &mut Resolved) -> Option<()> {
             Component::Normal(name) => {
                 resolved.path.push(name);
                 if fs::symlink_metadata(&resolved.path).ok()?.is_symlink() {
-                    let target = fs::read_link(&resolved.path).ok().filter(|_| resolved.links.len() < MAX_LINKS)?;
+                    let target =
+                        fs::read_link(&resolved.path).ok().filter(|_| resolved.links.len() < MAX_LINKS)?;
                     resolved.links.push((resolved.path.clone(), target.clone()));
                     resolved.path.pop();
                     walk(&target, resolved)?;
@@ -40,6 +41,10 @@ fn walk(path: &Path, resolved: &mut Resolved) -> Option<()> {
 
 /// The canonical path, as far as it exists.
 pub(in crate::sandbox) fn real(path: &Path) -> PathBuf {
-    let found = path.ancestors().find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)));
-    found.map_or_else(|| path.to_owned(), |(above, rest)| if rest.as_os_str().is_empty() { above } else { above.join(rest) })
+    let found =
+        path.ancestors().find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)));
+    found.map_or_else(
+        || path.to_owned(),
+        |(above, rest)| if rest.as_os_str().is_empty() { above } else { above.join(rest) },
+    )
 }

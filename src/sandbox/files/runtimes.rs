@@ -49,9 +49,16 @@ impl Files {
         let canonical = self.grant(venv, Access::Read)?;
         self.programs.push(venv.join("bin"));
         let settings = fs::read_to_string(venv.join("pyvenv.cfg")).unwrap_or_default();
-        let base = settings.lines().filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "home");
-        for python in base.map(|(_, home)| Path::new(home.trim()).join("python3")).into_iter().chain([venv.join("bin/python")]) {
-            if let Some(resolved) = resolve(&python).filter(|resolved| self.grant_installation(&resolved.path, true)) {
+        let base =
+            settings.lines().filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "home");
+        for python in base
+            .map(|(_, home)| Path::new(home.trim()).join("python3"))
+            .into_iter()
+            .chain([venv.join("bin/python")])
+        {
+            if let Some(resolved) =
+                resolve(&python).filter(|resolved| self.grant_installation(&resolved.path, true))
+            {
                 self.links.extend(resolved.links);
             }
         }
@@ -60,19 +67,30 @@ impl Files {
         }
         // Packages that were installed in editable mode stay where they are.
         let packages = python_libraries(&canonical).map(|library| library.join("site-packages"));
-        let pointers = packages.flat_map(|folder| children(&folder)).filter(|file| file.extension().is_some_and(|kind| kind == "pth"));
+        let pointers = packages
+            .flat_map(|folder| children(&folder))
+            .filter(|file| file.extension().is_some_and(|kind| kind == "pth"));
         for text in pointers.filter_map(|file| fs::read_to_string(file).ok()) {
-            text.lines().map(Path::new).filter(|path| path.is_absolute() && path.is_dir()).try_for_each(|path| self.grant_code(path))?;
+            text.lines()
+                .map(Path::new)
+                .filter(|path| path.is_absolute() && path.is_dir())
+                .try_for_each(|path| self.grant_code(path))?;
         }
         Ok(())
     }
 
     /// Grants the Python or Node installation that `executable` is the interpreter of, if it is one.
     fn grant_installation(&mut self, executable: &Path, is_in_venv: bool) -> bool {
-        let Some(prefix) = executable.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent) else { return false };
+        let Some(prefix) =
+            executable.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent)
+        else {
+            return false;
+        };
         let name = executable.file_name().unwrap_or_default().to_string_lossy();
-        let is_python = name.starts_with("python") && python_libraries(prefix).any(|library| library.join("os.py").is_file());
-        let is_node = name == "node" && (prefix.join("lib/node_modules").is_dir() || prefix.join("include/node").is_dir());
+        let is_python = name.starts_with("python")
+            && python_libraries(prefix).any(|library| library.join("os.py").is_file());
+        let is_node = name == "node"
+            && (prefix.join("lib/node_modules").is_dir() || prefix.join("include/node").is_dir());
         if !(is_python || is_node) || self.is_writable(prefix) {
             return false;
         }
@@ -80,10 +98,13 @@ impl Files {
         self.programs.push(prefix.join("bin"));
         if is_python {
             // Debian links each version's sitecustomize.py to there.
-            python_libraries(prefix).filter_map(|library| Some(Path::new("/etc").join(library.file_name()?))).for_each(|settings| self.offer(&settings, Access::Read));
+            python_libraries(prefix)
+                .filter_map(|library| Some(Path::new("/etc").join(library.file_name()?)))
+                .for_each(|settings| self.offer(&settings, Access::Read));
         }
         // Where `pip install --user` puts packages, which Python would look for under the private home.
-        let user_base = std::env::home_dir().map(|home| home.join(".local")).filter(|_| is_python && !is_in_venv);
+        let user_base =
+            std::env::home_dir().map(|home| home.join(".local")).filter(|_| is_python && !is_in_venv);
         for library in user_base.iter().flat_map(|base| python_libraries(base)).collect::<Vec<_>>() {
             self.offer(&library, Access::Read);
             self.user_base.clone_from(&user_base);
@@ -97,7 +118,8 @@ fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn python_libraries(prefix: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    children(&prefix.join("lib")).filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python3")))
+    children(&prefix.join("lib"))
+        .filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python3")))
 }
 
 fn venv_of(program: &Path) -> Option<&Path> {

@@ -14,7 +14,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 pub(super) use self::landlock::abi as landlock_abi;
-pub(crate) use self::namespaces::{enter_namespaces, keep_masks, watches_masks};
+pub(crate) use self::namespaces::{Setback, enter_namespaces, keep_masks, watches_masks};
 use super::Jail;
 use crate::model::limits::MIB;
 
@@ -42,7 +42,11 @@ pub(crate) fn confine(jail: &Jail, to_host: &OwnedFd) -> Result<(), String> {
 
     let descriptors: Vec<_> = listener.iter().map(AsRawFd::as_raw_fd).collect();
     let rights: Vec<_> = listener.iter().map(|_| ControlMessage::ScmRights(&descriptors)).collect();
-    step("reach the host", sendmsg::<()>(to_host.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)).map(drop)
+    step(
+        "reach the host",
+        sendmsg::<()>(to_host.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None),
+    )
+    .map(drop)
 }
 
 /// With no new privileges allowed, even root's `exec` does not bring them back.
@@ -63,5 +67,9 @@ pub(crate) fn clean_up(jail: &Jail) {
 /// Opens a canonical path as a handle, refusing any link that was put in its way since it was resolved.
 pub(super) fn open_exactly(path: &std::path::Path) -> nix::Result<OwnedFd> {
     use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-    openat2(AT_FDCWD, path, OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
+    openat2(
+        AT_FDCWD,
+        path,
+        OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS),
+    )
 }

@@ -23,10 +23,26 @@ const STAGE: &str = "/tmp";
 const DEFAULT_TMPFS_BYTES: u64 = 4 << 30;
 const NO_PATH: Option<&str> = None;
 
+pub(crate) enum Setback {
+    /// No tool could have this tier here, so the next one is worth trying.
+    Unsupported(String),
+    /// This policy could not be built.
+    Failed(String),
+}
+
+impl From<String> for Setback {
+    fn from(why: String) -> Setback {
+        Setback::Unsupported(why)
+    }
+}
+
 /// Returns the new PID 1 to its parent, and `None` in that process itself, which now has the tool's view.
-pub(crate) fn enter_namespaces(jail: &Jail, cwd: &Path) -> Result<Option<Pid>, String> {
+pub(crate) fn enter_namespaces(jail: &Jail, cwd: &Path) -> Result<Option<Pid>, Setback> {
     let (user, group) = (geteuid(), getegid());
-    let mut kinds = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC;
+    let mut kinds = CloneFlags::CLONE_NEWUSER
+        | CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWPID
+        | CloneFlags::CLONE_NEWIPC;
     kinds.set(CloneFlags::CLONE_NEWNET, !jail.has_host_network);
     step("create namespaces", unshare(kinds))?;
     step("give up other groups", fs::write("/proc/self/setgroups", "deny"))?;
@@ -40,24 +56,41 @@ pub(crate) fn enter_namespaces(jail: &Jail, cwd: &Path) -> Result<Option<Pid>, S
     step("tie the namespace to the launcher", prctl::set_pdeathsig(Signal::SIGKILL))?;
     build_root(jail, cwd)?;
     // It keeps its capabilities and the control socket, so the tool must not get into it through /proc.
-    step("protect the launcher", prctl::set_dumpable(false)).map(|()| None)
+    step("protect the launcher", prctl::set_dumpable(false))?;
+    Ok(None)
 }
 
-fn build_root(jail: &Jail, cwd: &Path) -> Result<(), String> {
-    step("stop mounts from spreading", mount(NO_PATH, "/", NO_PATH, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NO_PATH))?;
+fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
+    step(
+        "stop mounts from spreading",
+        mount(NO_PATH, "/", NO_PATH, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NO_PATH),
+    )?;
     let entries = &jail.layout.entries;
     let mut trees = Vec::new();
     for (path, access) in entries {
         trees.push(match open_exactly(path).and_then(|source| clone_tree(&source, *access)) {
             Err(Errno::ENOENT | Errno::EACCES) => None,
-            tree => Some(step(format_args!("take hold of {}", path.display()), tree)?),
+            tree => {
+                Some(step(format_args!("take hold of {}", path.display()), tree).map_err(Setback::Failed)?)
+            }
         });
     }
 
     tmpfs(Path::new(STAGE), "mode=755")?;
-    let mut mounts: Vec<(&Path, Mount)> = entries.iter().zip(trees).filter_map(|((path, access), tree)| Some((&**path, Mount::Entry(*access, tree?)))).collect();
-    let is_granted = |path: &str| entries.iter().any(|(granted, access)| **granted == *Path::new(path) && *access >= Access::Read);
-    mounts.extend(["/tmp", "/dev/shm"].into_iter().filter(|path| !is_granted(path)).map(|path| (Path::new(path), Mount::Scratch)));
+    let mut mounts: Vec<(&Path, Mount)> = entries
+        .iter()
+        .zip(trees)
+        .filter_map(|((path, access), tree)| Some((&**path, Mount::Entry(*access, tree?))))
+        .collect();
+    let is_granted = |path: &str| {
+        entries.iter().any(|(granted, access)| **granted == *Path::new(path) && *access >= Access::Read)
+    };
+    mounts.extend(
+        ["/tmp", "/dev/shm"]
+            .into_iter()
+            .filter(|path| !is_granted(path))
+            .map(|path| (Path::new(path), Mount::Scratch)),
+    );
     mounts.retain(|(path, _)| !path.starts_with("/proc"));
     mounts.push((Path::new("/proc"), Mount::Proc));
     mounts.sort_by_key(|(path, _)| *path);
@@ -70,33 +103,48 @@ fn build_root(jail: &Jail, cwd: &Path) -> Result<(), String> {
             Mount::Entry(_, tree) => step("inspect a granted file", tree.metadata())?.is_dir(),
             _ => true,
         };
-        step(format_args!("make a place for {}", path.display()), make_place(&target, is_folder))?;
+        step(format_args!("make a place for {}", path.display()), make_place(&target, is_folder))
+            .map_err(Setback::Failed)?;
         match kind {
             Mount::Scratch => tmpfs(&target, &size)?,
-            Mount::Proc => step("mount /proc", mount(Some("proc"), &target, Some("proc"), restricted() | MsFlags::MS_NOEXEC, NO_PATH))?,
+            Mount::Proc => step(
+                "mount /proc",
+                mount(Some("proc"), &target, Some("proc"), restricted() | MsFlags::MS_NOEXEC, NO_PATH),
+            )?,
             Mount::Entry(Access::List, _) => {}
             Mount::Entry(Access::Masked, _) => {
-                pin_folders_above(path, &writable)?;
-                if is_folder { tmpfs(&target, "mode=700,size=4k")? } else { mask_file(&target)? }
+                pin_folders_above(path, &writable).map_err(Setback::Failed)?;
+                if is_folder { tmpfs(&target, "mode=700,size=4k") } else { mask_file(&target) }
+                    .map_err(Setback::Failed)?;
             }
             Mount::Entry(access, tree) => {
                 writable.extend((access == Access::Write).then_some(path));
-                step(format_args!("mount {}", path.display()), attach(&tree, &target))?;
+                step(format_args!("mount {}", path.display()), attach(&tree, &target))
+                    .map_err(Setback::Failed)?;
             }
         }
     }
 
     let standard = [("/dev/fd", ""), ("/dev/stdin", "/0"), ("/dev/stdout", "/1"), ("/dev/stderr", "/2")];
-    let standard = standard.map(|(link, number)| (Path::new(link), PathBuf::from(format!("/proc/self/fd{number}"))));
-    for (link, target) in jail.layout.links.iter().map(|(link, target)| (&**link, target.to_path_buf())).chain(standard) {
+    let standard =
+        standard.map(|(link, number)| (Path::new(link), PathBuf::from(format!("/proc/self/fd{number}"))));
+    for (link, target) in
+        jail.layout.links.iter().map(|(link, target)| (&**link, target.to_path_buf())).chain(standard)
+    {
         // Fails where the link came along with a granted folder.
-        let _ = link.parent().map_or(Ok(()), |folder| fs::create_dir_all(staged(folder))).and_then(|()| symlink(target, staged(link)));
+        let _ = link
+            .parent()
+            .map_or(Ok(()), |folder| fs::create_dir_all(staged(folder)))
+            .and_then(|()| symlink(target, staged(link)));
     }
     // If this fails, so does starting the tool, which says why.
-    let _ = cwd.canonicalize().and_then(|cwd| fs::create_dir_all(staged(&cwd))).or_else(|_| fs::create_dir_all(staged(cwd)));
+    let _ = cwd
+        .canonicalize()
+        .and_then(|cwd| fs::create_dir_all(staged(&cwd)))
+        .or_else(|_| fs::create_dir_all(staged(cwd)));
 
     step("enter the new root", chdir(STAGE).and_then(|()| pivot_root(".", ".")))?;
-    step("drop the old root", umount2(".", MntFlags::MNT_DETACH).and_then(|()| chdir("/")))
+    Ok(step("drop the old root", umount2(".", MntFlags::MNT_DETACH).and_then(|()| chdir("/")))?)
 }
 
 enum Mount {
@@ -114,7 +162,10 @@ fn restricted() -> MsFlags {
 }
 
 fn tmpfs(target: &Path, options: &str) -> Result<(), String> {
-    step("mount a temporary file system", mount(Some("tmpfs"), target, Some("tmpfs"), restricted(), Some(options)))
+    step(
+        "mount a temporary file system",
+        mount(Some("tmpfs"), target, Some("tmpfs"), restricted(), Some(options)),
+    )
 }
 
 /// Inside a granted folder the place exists already, so nothing is ever made in the user's own.
@@ -128,9 +179,16 @@ fn make_place(target: &Path, is_folder: bool) -> std::io::Result<()> {
 
 /// A mount point cannot be renamed, so the tool cannot move a masked file's folder aside and put its own there.
 fn pin_folders_above(masked: &Path, writable: &[&Path]) -> Result<(), String> {
-    let movable: Vec<&Path> = masked.ancestors().skip(1).filter(|folder| writable.iter().any(|area| folder != area && folder.starts_with(area))).collect();
+    let movable: Vec<&Path> = masked
+        .ancestors()
+        .skip(1)
+        .filter(|folder| writable.iter().any(|area| folder != area && folder.starts_with(area)))
+        .collect();
     movable.iter().rev().map(|folder| staged(folder)).try_for_each(|folder| {
-        step("pin a folder", mount(Some(&folder), &folder, NO_PATH, MsFlags::MS_BIND | MsFlags::MS_REC, NO_PATH))
+        step(
+            "pin a folder",
+            mount(Some(&folder), &folder, NO_PATH, MsFlags::MS_BIND | MsFlags::MS_REC, NO_PATH),
+        )
     })
 }
 
@@ -146,7 +204,8 @@ pub(crate) fn watches_masks(jail: &Jail) -> bool {
 
 /// An editor that saves by renaming takes the mask away with the old file.
 pub(crate) fn keep_masks(jail: &Jail) -> Result<(), String> {
-    let mut masked = jail.layout.entries.iter().filter(|(path, access)| *access == Access::Masked && path.is_file());
+    let mut masked =
+        jail.layout.entries.iter().filter(|(path, access)| *access == Access::Masked && path.is_file());
     masked.try_for_each(|(path, _)| mask_file(path))
 }
 
@@ -155,7 +214,9 @@ fn clone_tree(source: &OwnedFd, access: Access) -> nix::Result<File> {
     let everything = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE).cast_unsigned();
     let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | everything;
     // SAFETY: the path is a C string that outlives the call.
-    let tree = Errno::result(unsafe { libc::syscall(libc::SYS_open_tree, source.as_raw_fd(), c"".as_ptr(), flags) })?;
+    let tree = Errno::result(unsafe {
+        libc::syscall(libc::SYS_open_tree, source.as_raw_fd(), c"".as_ptr(), flags)
+    })?;
     // SAFETY: the kernel has just opened this descriptor for us.
     let tree = unsafe { File::from_raw_fd(tree as i32) };
     let attr_set = libc::MOUNT_ATTR_NOSUID
@@ -165,12 +226,20 @@ fn clone_tree(source: &OwnedFd, access: Access) -> nix::Result<File> {
             Access::List | Access::Read => libc::MOUNT_ATTR_RDONLY,
         };
     // A device can be written through a read-only mount, which still keeps its mode and owner safe.
-    let is_device = tree.metadata().is_ok_and(|file| std::os::unix::fs::FileTypeExt::is_char_device(&file.file_type()));
+    let is_device =
+        tree.metadata().is_ok_and(|file| std::os::unix::fs::FileTypeExt::is_char_device(&file.file_type()));
     let attr_set = if is_device { attr_set | libc::MOUNT_ATTR_RDONLY } else { attr_set };
     let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
     // SAFETY: the path and `attributes` outlive the call, and the size is that of `attributes`.
     Errno::result(unsafe {
-        libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), everything, &raw const attributes, size_of_val(&attributes))
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            everything,
+            &raw const attributes,
+            size_of_val(&attributes),
+        )
     })?;
     Ok(tree)
 }
@@ -179,5 +248,15 @@ fn attach(tree: &File, target: &Path) -> nix::Result<()> {
     let place = open_exactly(target)?;
     let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
     // SAFETY: both paths are C strings that outlive the call.
-    Errno::result(unsafe { libc::syscall(libc::SYS_move_mount, tree.as_raw_fd(), c"".as_ptr(), place.as_raw_fd(), c"".as_ptr(), flags) }).map(drop)
+    Errno::result(unsafe {
+        libc::syscall(
+            libc::SYS_move_mount,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            place.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+        )
+    })
+    .map(drop)
 }

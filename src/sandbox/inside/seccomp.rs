@@ -22,27 +22,83 @@ const SYS_FCHMODAT2: c_long = 452;
 const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
-const NEW_NAMESPACES: c_int = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+const NEW_NAMESPACES: c_int =
+    CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
 
 const FORBIDDEN: &[c_long] = &[
     // Other processes.
-    SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_process_madvise, SYS_pidfd_getfd, SYS_kcmp,
+    SYS_ptrace,
+    SYS_process_vm_readv,
+    SYS_process_vm_writev,
+    SYS_process_madvise,
+    SYS_pidfd_getfd,
+    SYS_kcmp,
     // Mounts and namespaces.
-    SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_open_tree, SYS_move_mount, SYS_mount_setattr, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_setns, SYS_unshare, SYS_open_by_handle_at,
+    SYS_mount,
+    SYS_umount2,
+    SYS_pivot_root,
+    SYS_chroot,
+    SYS_open_tree,
+    SYS_move_mount,
+    SYS_mount_setattr,
+    SYS_fsopen,
+    SYS_fsconfig,
+    SYS_fsmount,
+    SYS_fspick,
+    SYS_setns,
+    SYS_unshare,
+    SYS_open_by_handle_at,
     // Parts of the kernel that tools have no use for.
-    SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_add_key, SYS_request_key, SYS_keyctl, SYS_syslog, SYS_fanotify_init,
+    SYS_bpf,
+    SYS_perf_event_open,
+    SYS_userfaultfd,
+    SYS_add_key,
+    SYS_request_key,
+    SYS_keyctl,
+    SYS_syslog,
+    SYS_fanotify_init,
 ];
 /// A filter cannot see what these do. Programs fall back when they seem not to exist.
 const OPAQUE: &[c_long] = &[SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register];
 const SHARED_IPC: &[c_long] = &[
-    SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl, SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink,
+    SYS_shmget,
+    SYS_shmat,
+    SYS_shmctl,
+    SYS_semget,
+    SYS_semop,
+    SYS_semtimedop,
+    SYS_semctl,
+    SYS_msgget,
+    SYS_msgsnd,
+    SYS_msgrcv,
+    SYS_msgctl,
+    SYS_mq_open,
+    SYS_mq_unlink,
 ];
 /// Each takes a pid first.
-const ADJUSTING: &[c_long] = &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr, SYS_migrate_pages, SYS_move_pages];
+const ADJUSTING: &[c_long] = &[
+    SYS_prlimit64,
+    SYS_sched_setaffinity,
+    SYS_sched_setscheduler,
+    SYS_sched_setparam,
+    SYS_sched_setattr,
+    SYS_migrate_pages,
+    SYS_move_pages,
+];
 const SIGNALLING: &[c_long] = &[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo];
 /// Landlock does not cover these.
 const METADATA: &[c_long] = &[
-    SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
+    SYS_fchmod,
+    SYS_fchmodat,
+    SYS_FCHMODAT2,
+    SYS_fchown,
+    SYS_fchownat,
+    SYS_setxattr,
+    SYS_lsetxattr,
+    SYS_fsetxattr,
+    SYS_removexattr,
+    SYS_lremovexattr,
+    SYS_fremovexattr,
     #[cfg(target_arch = "x86_64")]
     SYS_chmod,
     #[cfg(target_arch = "x86_64")]
@@ -70,7 +126,9 @@ pub(super) fn install(jail: &Jail) -> Result<Option<OwnedFd>, String> {
         // SAFETY: with that flag the call returns a new descriptor.
         Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) })),
         // Something that we run under, such as WSL, has the one listener that a process can have.
-        Err(Errno::EBUSY) if !jail.needs_broker => step("install a seccomp filter", load(&filter(jail, fail(EACCES)), 0)).map(|_| None),
+        Err(Errno::EBUSY) if !jail.needs_broker => {
+            step("install a seccomp filter", load(&filter(jail, fail(EACCES)), 0)).map(|_| None)
+        }
         Err(error) => step("install a seccomp filter with a listener", Err(error)),
     }
 }
@@ -80,7 +138,11 @@ fn filter(jail: &Jail, refer: u32) -> Filter {
     filter.all(FORBIDDEN, &[], fail(EPERM));
     filter.all(OPAQUE, &[], fail(ENOSYS));
     let new_process = if jail.limits_processes { refer } else { ALLOW };
-    filter.rule(SYS_clone, &[(&[Has(0, NEW_NAMESPACES)], fail(EPERM)), (&[Has(0, CLONE_THREAD)], ALLOW)], new_process);
+    filter.rule(
+        SYS_clone,
+        &[(&[Has(0, NEW_NAMESPACES)], fail(EPERM)), (&[Has(0, CLONE_THREAD)], ALLOW)],
+        new_process,
+    );
     filter.all(FORKING, &[], new_process);
     filter.rule(SYS_seccomp, &[(&[Has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)], fail(EPERM))], ALLOW);
     network(&mut filter, jail, refer);
@@ -103,11 +165,17 @@ fn network(filter: &mut Filter, jail: &Jail, refer: u32) {
     let inet = |family, kind, protocol| [Is(0, family), Kind(kind), Is(2, protocol)];
 
     if jail.has_host_network {
-        let kinds = [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0), (SOCK_DGRAM, IPPROTO_UDP)];
-        let open = [AF_INET, AF_INET6].map(|family| kinds.map(|(kind, protocol)| inet(family, kind, protocol)));
-        let mut cases: Vec<(&[Test], u32)> = open.as_flattened().iter().map(|tests| (&tests[..], ALLOW)).collect();
+        let kinds =
+            [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0), (SOCK_DGRAM, IPPROTO_UDP)];
+        let open =
+            [AF_INET, AF_INET6].map(|family| kinds.map(|(kind, protocol)| inet(family, kind, protocol)));
+        let mut cases: Vec<(&[Test], u32)> =
+            open.as_flattened().iter().map(|tests| (&tests[..], ALLOW)).collect();
         let unix = pair(SOCK_STREAM);
-        cases.extend([(&routes[..], ALLOW), (&unix[..], if jail.has_socket_grants { refer } else { fail(EACCES) })]);
+        cases.extend([
+            (&routes[..], ALLOW),
+            (&unix[..], if jail.has_socket_grants { refer } else { fail(EACCES) }),
+        ]);
         filter.rule(SYS_socket, &cases, fail(EACCES));
         return filter.rule(SYS_connect, &[], if jail.has_socket_grants { refer } else { ALLOW });
     }
@@ -137,7 +205,11 @@ fn without_namespaces(filter: &mut Filter, jail: &Jail, refer: u32) {
     filter.all(SHARED_IPC, &[], fail(EPERM));
     filter.all(ADJUSTING, &[(&[Is(0, 0)], ALLOW), (&[Is(0, own)], ALLOW)], fail(EPERM));
     for (call, one_process) in [(SYS_setpriority, 0), (SYS_ioprio_set, 1)] {
-        filter.rule(call, &[(&[Is(0, one_process), Is(1, 0)], ALLOW), (&[Is(0, one_process), Is(1, own)], ALLOW)], fail(EPERM));
+        filter.rule(
+            call,
+            &[(&[Is(0, one_process), Is(1, 0)], ALLOW), (&[Is(0, one_process), Is(1, own)], ALLOW)],
+            fail(EPERM),
+        );
     }
     if !jail.has_write_grants {
         filter.all(METADATA, &[], fail(EPERM));
@@ -145,7 +217,11 @@ fn without_namespaces(filter: &mut Filter, jail: &Jail, refer: u32) {
     if jail.abi < 6 {
         filter.all(SIGNALLING, &[], refer);
         filter.rule(SYS_pidfd_send_signal, &[], fail(ENOSYS));
-        filter.rule(SYS_fcntl, &[(&[Is(1, F_SETOWN)], fail(EPERM)), (&[Is(1, F_SETOWN_EX)], fail(EPERM))], ALLOW);
+        filter.rule(
+            SYS_fcntl,
+            &[(&[Is(1, F_SETOWN)], fail(EPERM)), (&[Is(1, F_SETOWN_EX)], fail(EPERM))],
+            ALLOW,
+        );
     }
 }
 
@@ -188,7 +264,11 @@ impl Filter {
                 let steps = match *test {
                     Is(index, value) => vec![argument(index), jump(BPF_JEQ, value as u32, 0, skip)],
                     Has(index, bits) => vec![argument(index), jump(BPF_JSET, bits as u32, 0, skip)],
-                    Kind(kind) => vec![argument(1), instruction(BPF_ALU | BPF_AND | BPF_K, 0xf), jump(BPF_JEQ, kind as u32, 0, skip)],
+                    Kind(kind) => vec![
+                        argument(1),
+                        instruction(BPF_ALU | BPF_AND | BPF_K, 0xf),
+                        jump(BPF_JEQ, kind as u32, 0, skip),
+                    ],
                 };
                 case.splice(..0, steps);
             }

@@ -1,0 +1,37 @@
+//! What a server's sandbox needs to know of the host around it.
+
+use std::env;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Surroundings {
+    pub(crate) state_dir: Option<PathBuf>,
+    /// Variables of the host that no server inherits, sandboxed or not.
+    pub(crate) secret_variables: Vec<String>,
+    /// The config, and the files that it took secrets from.
+    pub(crate) secret_files: Vec<PathBuf>,
+    /// What any of the host's servers may write to.
+    pub(crate) writable: Vec<PathBuf>,
+}
+
+impl Surroundings {
+    /// This host's, and the folder that holds those of the user's other hosts.
+    pub(crate) fn state_folders(&self) -> Vec<PathBuf> {
+        self.state_dir.iter().cloned().chain(state_root()).collect()
+    }
+}
+
+/// Where each config gets a state folder by default.
+pub(crate) fn state_root() -> Option<PathBuf> {
+    user_folder("XDG_STATE_HOME", ".local/state")
+}
+
+/// Where the host keeps what it can make again.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    user_folder("XDG_CACHE_HOME", ".cache")
+}
+
+fn user_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let chosen = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(chosen.or_else(|| Some(env::home_dir()?.join(in_home)))?.join("toolbay"))
+}

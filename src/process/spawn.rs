@@ -1,0 +1,180 @@
+//! Starts a launcher and sees its tool under way, in the best sandbox that the machine allows.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream as StdUnixStream;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Arc, OnceLock};
+
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, sendmsg, setsockopt, sockopt,
+};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+
+use super::output::{Output, OutputSink};
+use super::plan::{Orders, Plan, Report};
+use super::{Launcher, Process, entry};
+use crate::config::ServerConfig;
+use crate::model::{Error, ErrorKind};
+use crate::sandbox::{Confinement, Denials, SandboxTier, Subject, refusal};
+
+/// Why this machine has no full tier, once that has been found out. It is found out by trying, since on
+/// some systems the first steps succeed and a later one fails.
+static NO_NAMESPACES: OnceLock<String> = OnceLock::new();
+
+/// The server that a process belongs to.
+#[derive(Clone)]
+pub(crate) struct Owner {
+    pub(crate) config: Arc<ServerConfig>,
+    /// The server's log.
+    pub(crate) output: OutputSink,
+    pub(crate) denials: Arc<Denials>,
+    /// Whether the process serves one session only.
+    pub(crate) is_private: bool,
+}
+
+pub(crate) fn why_no_namespaces() -> Option<&'static str> {
+    NO_NAMESPACES.get().map(String::as_str)
+}
+
+impl Process {
+    /// Starts `plan`. Its stderr goes to the owner's log, and so does its stdout unless one is given.
+    pub(crate) async fn spawn(
+        plan: &Plan,
+        stdin: OwnedFd,
+        stdout: Option<OwnedFd>,
+        owner: &Owner,
+    ) -> Result<Process, Error> {
+        let (output, [stdout, stderr]) =
+            Output::capture(stdout, owner.output.clone()).map_err(launcher_failed)?;
+        let stdio = [stdin, stdout, stderr];
+        let with_output = |process| Process { output, ..process };
+        let Some(policy) = &owner.config.sandbox else {
+            return launch(plan, None, &stdio)
+                .await?
+                .map(with_output)
+                .ok_or_else(|| launcher_failed(io::ErrorKind::InvalidData.into()));
+        };
+        let subject = Subject {
+            config: &owner.config,
+            policy,
+            program: Path::new(&plan.program),
+            cwd: Path::new(&plan.cwd),
+            needs: &plan.needs,
+            env: &plan.env,
+            is_private: owner.is_private,
+        };
+        for &tier in SandboxTier::allowed()? {
+            if tier == SandboxTier::Basic || why_no_namespaces().is_none() {
+                let confinement = Confinement::prepare(&subject, tier, owner.denials.clone())?;
+                if let Some(process) = launch(plan, Some(confinement), &stdio).await? {
+                    return Ok(with_output(process));
+                }
+            }
+        }
+        let gap =
+            format!("the full tier was asked for, and toolbay {}", why_no_namespaces().unwrap_or_default());
+        Err(refusal(gap, "allow user namespaces as `toolbay doctor` describes"))
+    }
+}
+
+/// `None` if the machine turns out to have no full tier.
+async fn launch(
+    plan: &Plan,
+    confinement: Option<Confinement>,
+    stdio: &[OwnedFd; 3],
+) -> Result<Option<Process>, Error> {
+    let mut command = entry::command(&plan.label)?;
+    let mut start = || {
+        let ((ours, theirs), (from_tool, to_host)) = (StdUnixStream::pair()?, StdUnixStream::pair()?);
+        setsockopt(&from_tool, sockopt::PassCred, &true)?;
+        let descriptors: Vec<RawFd> =
+            stdio.iter().map(AsRawFd::as_raw_fd).chain([to_host.as_raw_fd()]).collect();
+        sendmsg::<()>(
+            ours.as_raw_fd(),
+            &[IoSlice::new(&[0])],
+            &[ControlMessage::ScmRights(&descriptors)],
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
+        ours.set_nonblocking(true)?;
+        let control = BufReader::new(UnixStream::from_std(ours)?).lines();
+        let child = command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(stdio[2].try_clone()?)
+            .spawn()?;
+        let launcher_pid = child.id();
+        let process = Process {
+            control,
+            launcher: Launcher(Some(child)),
+            pid: 0,
+            exit: None,
+            output: Output::default(),
+            _warden: None,
+        };
+        io::Result::Ok((process, launcher_pid, from_tool))
+    };
+    let (mut process, launcher_pid, from_tool) = start().map_err(launcher_failed)?;
+    drop(command);
+
+    let (jail, more_env) =
+        confinement.as_ref().map(|confinement| (&confinement.jail, &confinement.env[..])).unzip();
+    let orders = Orders { plan, jail, more_env: more_env.unwrap_or_default() };
+    let mut line = serde_json::to_vec(&orders).map_err(|error| launcher_failed(error.into()))?;
+    line.push(b'\n');
+    process.control.get_mut().write_all(&line).await.map_err(launcher_failed)?;
+
+    match (process.next_report().await, confinement) {
+        (Some(Report::Started { pid }), None) => process.pid = pid,
+        (Some(Report::Started { .. }), Some(confinement)) => {
+            let (pid, listener) = hear_from_tool(&from_tool).map_err(launcher_failed)?;
+            (process.pid, process._warden) = (pid, Some(confinement.guard(launcher_pid, pid, listener)?));
+        }
+        (Some(Report::NoNamespaces(why)), _) => {
+            tracing::debug!("there is no full sandbox tier here: {why}");
+            NO_NAMESPACES.get_or_init(|| why);
+            return Ok(None);
+        }
+        (Some(Report::NotConfined(why)), _) => {
+            return Err(refusal(why, "run `toolbay doctor` to see what this machine can enforce"));
+        }
+        (Some(Report::NotStarted { errno }), _) => {
+            return Err(plan.explain_failure(io::Error::from_raw_os_error(errno)));
+        }
+        _ => return Err(Error::new(ErrorKind::Io, "the launcher exited before it started the tool")),
+    }
+    Ok(Some(process))
+}
+
+/// What the tool's process sent just before its `exec`. The kernel adds its pid, as our namespace knows it.
+fn hear_from_tool(socket: &StdUnixStream) -> io::Result<(u32, Option<OwnedFd>)> {
+    let (mut space, mut byte) = (nix::cmsg_space!(UnixCredentials, RawFd), [0]);
+    let mut buffers = [IoSliceMut::new(&mut byte)];
+    let message = recvmsg::<()>(
+        socket.as_raw_fd(),
+        &mut buffers,
+        Some(&mut space),
+        MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_DONTWAIT,
+    )?;
+    let (mut pid, mut listener) = (None, None);
+    for attached in message.cmsgs()? {
+        match attached {
+            ControlMessageOwned::ScmCredentials(sender) => {
+                pid = u32::try_from(sender.pid()).ok().filter(|pid| *pid > 0)
+            }
+            ControlMessageOwned::ScmRights(received) => {
+                // SAFETY: the kernel has just opened this for this process, and nothing else knows its number.
+                listener = received.first().map(|fd| unsafe { OwnedFd::from_raw_fd(*fd) })
+            }
+            _ => {}
+        }
+    }
+    Ok((pid.ok_or(io::ErrorKind::InvalidData)?, listener))
+}
+
+fn launcher_failed(error: io::Error) -> Error {
+    Error::io("start the launcher", error)
+}
