@@ -75,11 +75,11 @@ pub(super) struct Serve {
     /// Ask HTTP clients for no token; only on loopback
     #[arg(long, requires = "http")]
     pub(super) no_auth: bool,
-    /// One stdio MCP server to host, in place of SOURCE
-    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["source", "config"])]
-    pub(super) command: Vec<OsString>,
     #[command(flatten)]
     pub(super) source: Source,
+    /// One stdio MCP server to host, in place of SOURCE
+    #[arg(last = true, help_heading = None, value_name = "COMMAND", conflicts_with_all = ["source", "config"])]
+    pub(super) command: Vec<OsString>,
 }
 
 #[derive(Args)]

@@ -40,8 +40,8 @@ pub(super) async fn run() -> Result<Status, Error> {
             },
         ));
         rows.push((
-            "Memory limits",
-            "a hard cap on each process, and the whole tree checked every 50 ms".to_owned(),
+            "Limits",
+            "best effort: each process's memory is capped, and the tree is checked every 50 ms".to_owned(),
         ));
         if tier == SandboxTier::Basic {
             rows.push((

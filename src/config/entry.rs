@@ -75,16 +75,19 @@ pub(super) fn read(
             let own: Vec<_> =
                 fields.iter().copied().filter(|field| COMMAND_KEYS.contains(&field.key)).collect();
             let tool = command::read(table, &own, &mut |field| reader.expand(field))?;
-            ServerConfig { origin: Origin(Some(table.place())), ..ServerConfig::command_tool(name, tool) }
+            ServerConfig {
+                origin: Origin(Some(table.place()), Vec::new()),
+                ..ServerConfig::command_tool(name, tool)
+            }
         }
         _ => reader.launch(name, table)?,
     };
     config = config.cwd(&table.document.folder);
-    config.surroundings.secret_files.extend(std::path::absolute(&table.document.path));
+    config.origin.1.extend(std::path::absolute(&table.document.path));
     // First, so that `env` wins over it.
     if let Some(field) = reader.find(&["envFile"]) {
         config.env = reader.env_file(field)?;
-        config.surroundings.secret_files.push(field.document.folder.join(reader.expand(field)?));
+        config.origin.1.push(field.document.folder.join(reader.expand(field)?));
     }
     for &field in &fields {
         config = reader.setting(config, field)?;
@@ -142,7 +145,7 @@ impl<'a> Reader<'a> {
         {
             return Err(headers.error("`headers` needs `url`"));
         }
-        let origin = Origin(Some(format!("{}: `{}`", field.place(), field.key)));
+        let origin = Origin(Some(format!("{}: `{}`", field.place(), field.key)), Vec::new());
         Ok(ServerConfig { launch, origin, ..ServerConfig::named(name) })
     }
 

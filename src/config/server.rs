@@ -68,9 +68,10 @@ impl From<&Defect> for Error {
     }
 }
 
-/// Where in a file the server's program is named. Moving it to another line does not make another server.
-#[derive(Clone)]
-pub(crate) struct Origin(pub(crate) Option<String>);
+/// Where in a file the server's program is named, and the files that its settings were read from. Moving it
+/// to another line or file does not make another server.
+#[derive(Clone, Default)]
+pub(crate) struct Origin(pub(crate) Option<String>, pub(crate) Vec<PathBuf>);
 
 impl PartialEq for Origin {
     fn eq(&self, _: &Origin) -> bool {
@@ -134,7 +135,7 @@ impl ServerConfig {
             retry: Globs::default(),
             intercept: Globs::default(),
             defect: None,
-            origin: Origin(None),
+            origin: Origin::default(),
             sandbox: Some(Sandbox::new()),
             surroundings: Surroundings::default(),
             name,

@@ -8,8 +8,13 @@ use wildmatch::WildMatch;
 pub(crate) const SEPARATOR: &str = "__";
 
 /// Server names hold no separator and end in no underscore, so `server__tool` is never ambiguous.
+/// They also name folders, so none starts with a dot.
 pub(crate) fn is_server_name(name: &str) -> bool {
-    name.len() <= 64 && is_plain(name) && !name.contains(SEPARATOR) && !name.ends_with('_')
+    name.len() <= 64
+        && is_plain(name)
+        && !name.contains(SEPARATOR)
+        && !name.ends_with('_')
+        && !name.starts_with('.')
 }
 
 /// The closest valid server name to any label, such as a file's.

@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream as StdUnixStream;
 use std::path::Path;
 use std::process::Stdio;
@@ -47,9 +48,12 @@ impl Process {
         stdout: Option<OwnedFd>,
         owner: &Owner,
     ) -> Result<Process, Error> {
+        if !Path::new(&plan.cwd).is_dir() {
+            return Err(plan.explain_failure(io::ErrorKind::NotFound.into()));
+        }
         let (output, [stdout, stderr]) =
             Output::capture(stdout, owner.output.clone()).map_err(launcher_failed)?;
-        let stdio = [stdin, stdout, stderr];
+        let stdio = [without_device(stdin).map_err(launcher_failed)?, stdout, stderr];
         let with_output = |process| Process { output, ..process };
         let Some(policy) = &owner.config.sandbox else {
             return launch(plan, None, &stdio)
@@ -78,6 +82,12 @@ impl Process {
             format!("the full tier was asked for, and toolbay {}", why_no_namespaces().unwrap_or_default());
         Err(refusal(gap, "allow user namespaces as `toolbay doctor` describes"))
     }
+}
+
+/// An empty pipe in place of /dev/null, whose mode a tool under root could change through our descriptor.
+fn without_device(stdin: OwnedFd) -> io::Result<OwnedFd> {
+    let stdin = std::fs::File::from(stdin);
+    Ok(if stdin.metadata()?.file_type().is_char_device() { io::pipe()?.0.into() } else { stdin.into() })
 }
 
 /// `None` if the machine turns out to have no full tier.

@@ -21,7 +21,7 @@ use super::egress::Egress;
 use super::files::real;
 use super::inside::open_exactly;
 use super::notify::{Answer, Listener, Referred};
-use super::tree::Tree;
+use super::tree::{Tree, parent_of};
 
 /// Connections that are being made or relayed.
 const MAX_CONNECTIONS: usize = 512;
@@ -31,7 +31,6 @@ const NOT_WORTH_TELLING: [&str; 4] = ["/var/run/nscd", "/run/systemd", "/var/lib
 pub(super) struct Broker {
     listener: Listener,
     tree: Tree,
-    max_processes: Option<u32>,
     routes: Arc<Routes>,
 }
 
@@ -48,13 +47,11 @@ impl Broker {
         egress: Option<Egress>,
         sockets: Vec<PathBuf>,
         tree: Tree,
-        max_processes: Option<u32>,
         denials: Arc<Denials>,
     ) -> io::Result<Broker> {
         Ok(Broker {
             listener: Listener::new(listener)?,
             tree,
-            max_processes,
             routes: Arc::new(Routes { egress, sockets, denials }),
         })
     }
@@ -70,18 +67,7 @@ impl Broker {
                 }
                 libc::SYS_connect => Err(Errno::ENOBUFS),
                 libc::SYS_socket => dead_socket(&call),
-                libc::SYS_kill
-                | libc::SYS_tkill
-                | libc::SYS_tgkill
-                | libc::SYS_rt_sigqueueinfo
-                | libc::SYS_rt_tgsigqueueinfo => {
-                    if self.tree.holds(call.args[0] as i32) {
-                        Ok(Answer::Proceed)
-                    } else {
-                        Err(Errno::EPERM)
-                    }
-                }
-                _ => self.admit_process().await,
+                _ => self.signal(call.args[0] as i32),
             };
             call.answer(answer);
             // A tool that does nothing but make such calls must not have the thread to itself.
@@ -89,13 +75,13 @@ impl Broker {
         }
     }
 
-    async fn admit_process(&self) -> Result<Answer, Errno> {
-        let limit = self.max_processes.ok_or(Errno::EPERM)?;
-        if self.tree.count().await < limit as usize {
-            return Ok(Answer::Proceed);
+    /// Where Landlock is too old to keep signals within the sandbox.
+    fn signal(&self, target: i32) -> Result<Answer, Errno> {
+        match self.tree.holds(target) {
+            true => Ok(Answer::Proceed),
+            false if parent_of(target.unsigned_abs()).is_some() => Err(Errno::EPERM),
+            false => Err(Errno::ESRCH),
         }
-        self.routes.denials.record(format!("the sandbox stopped it from starting a process, at its limit of {limit}; to allow more, raise `processes` in its `sandbox`"));
-        Err(Errno::EAGAIN)
     }
 }
 

@@ -114,7 +114,7 @@ fn infer(text: &str, files: &Files, memory: Option<u64>) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(limit) = memory.filter(|_| mentions(text, &OUT_OF_MEMORY)) {
         notes.push(format!(
-            "it likely reached the sandbox's limit of {}; to allow more, raise `memory` in its `sandbox`",
+            "it likely reached the sandbox's limit of {}; to allow more, raise --max-memory or sandbox.memory",
             Size(limit)
         ));
     }

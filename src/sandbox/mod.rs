@@ -28,6 +28,7 @@ pub(crate) use self::environment::inherited;
 pub(crate) use self::explain::Denials;
 pub(crate) use self::files::Needs;
 use self::files::{Files, Layout};
+use self::tree::Limits;
 pub(crate) use self::tree::parent_of;
 use crate::config::{Sandbox, ServerConfig};
 use crate::model::{Error, ErrorKind};
@@ -88,8 +89,7 @@ pub(crate) struct Jail {
     has_socket_grants: bool,
     /// Whether the policy is lost without the broker, rather than only its explanations.
     needs_broker: bool,
-    limits_processes: bool,
-    memory: Option<u64>,
+    limits: Limits,
 }
 
 /// The process that is to be confined.
@@ -111,7 +111,6 @@ pub(crate) struct Confinement {
     pub(crate) env: Vec<(OsString, OsString)>,
     files: Files,
     egress: Egress,
-    processes: Option<u32>,
     denials: Arc<Denials>,
 }
 
@@ -155,37 +154,27 @@ impl Confinement {
             has_socket_grants,
             needs_broker: has_socket_grants
                 || guards_signals
-                || policy.processes.is_some()
                 || !(policy.net.is_empty() || policy.has_host_network()),
-            limits_processes: policy.processes.is_some(),
-            memory: policy.memory,
+            limits: Limits { memory: policy.memory, processes: policy.processes },
         };
-        Ok(Confinement {
-            env: environment::settings(subject, &files, tier),
-            jail,
-            files,
-            egress,
-            processes: policy.processes,
-            denials,
-        })
+        Ok(Confinement { env: environment::settings(subject, &files, tier), jail, files, egress, denials })
     }
 
     /// Takes up the host's side once the tool runs. `listener` is where the kernel refers its calls.
     pub(crate) fn guard(self, launcher: u32, tool: u32, listener: Option<OwnedFd>) -> Result<Warden, Error> {
-        let Confinement { jail, mut files, egress, processes, denials, .. } = self;
+        let Confinement { jail, mut files, egress, denials, .. } = self;
         let mut tasks = JoinSet::new();
         let tree = tree::Tree { launcher, supervisors: if jail.tier == SandboxTier::Full { 1 } else { 0 } };
         if let Some(listener) = listener {
             let egress = (!jail.has_host_network).then_some(egress);
-            let broker =
-                Broker::new(listener, egress, files.sockets.clone(), tree, processes, denials.clone());
+            let broker = Broker::new(listener, egress, files.sockets.clone(), tree, denials.clone());
             tasks.spawn(broker.map_err(|error| Error::io("watch the sandbox", error))?.run());
         }
-        if let Some(limit) = jail.memory {
-            tasks.spawn(tree.enforce_memory(limit, tool, denials.clone()));
+        if jail.limits.memory.is_some() || jail.limits.processes.is_some() {
+            tasks.spawn(tree.enforce(jail.limits, tool, denials.clone()));
         }
         let scratch = files.scratch.take();
-        denials.describe(jail.tier, files, jail.memory);
+        denials.describe(jail.tier, files, jail.limits.memory);
         Ok(Warden { _tasks: tasks, _scratch: scratch })
     }
 }

@@ -7,14 +7,43 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::Denials;
 use crate::model::limits::Size;
 
-const MEMORY_CHECK: Duration = Duration::from_millis(50);
-/// Finding new processes means reading all of /proc, so it is done less often.
-const CHECKS_PER_SEARCH: u32 = 4;
+const CHECK: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Limits {
+    pub(super) memory: Option<u64>,
+    pub(super) processes: Option<u32>,
+}
+
+impl Limits {
+    /// What is too much and how to allow it, as the rest of a sentence.
+    fn exceeded_by(self, members: &[u32]) -> Option<String> {
+        if let Some(limit) = self.processes.filter(|limit| members.len() > *limit as usize) {
+            return Some(format!(
+                "running more than its limit of {limit} processes; to allow more, raise --max-processes or sandbox.processes"
+            ));
+        }
+        let limit = self.memory?;
+        // Pages that forked processes share count for each in the quick sum, so the exact one confirms it.
+        let quick = |pid: &u32| memory(*pid, "status", ["RssAnon:", "RssShmem:"]);
+        let exact =
+            |pid: &u32| memory(*pid, "smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]).or_else(|| quick(pid));
+        let is_over = members.iter().filter_map(quick).sum::<u64>() > limit
+            && members.iter().filter_map(exact).sum::<u64>() > limit;
+        is_over.then(|| {
+            format!(
+                "using more than its limit of {}; to allow more, raise --max-memory or sandbox.memory",
+                Size(limit)
+            )
+        })
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Tree {
@@ -35,31 +64,27 @@ impl Tree {
                     .any(|above| above == self.launcher))
     }
 
-    pub(super) async fn count(self) -> usize {
-        spawn_blocking(move || self.members().len()).await.unwrap_or(usize::MAX)
-    }
-
-    /// Kills the tool, and with it the tree, once all of it holds more than `limit`.
-    pub(super) async fn enforce_memory(self, limit: u64, tool: u32, denials: Arc<Denials>) {
-        while let Ok(members) = spawn_blocking(move || self.members()).await {
-            for _ in 0..CHECKS_PER_SEARCH {
-                tokio::time::sleep(MEMORY_CHECK).await;
-                // Pages that forked processes share count for each in the quick sum, so the exact one confirms it.
-                let total =
-                    |file, keys| members.iter().map(|pid| memory(*pid, file, keys)).sum::<Option<u64>>();
-                let quick = members
-                    .iter()
-                    .filter_map(|pid| memory(*pid, "status", ["RssAnon:", "RssShmem:"]))
-                    .sum::<u64>();
-                if quick > limit
-                    && total("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]).unwrap_or(quick) > limit
-                    && self.holds(tool.cast_signed())
-                {
-                    denials.record(format!("the sandbox killed it for using more than its limit of {}; to allow more, raise `memory` in its `sandbox`", Size(limit)));
-                    let _ = kill(Pid::from_raw(tool.cast_signed()), Signal::SIGKILL);
-                    return;
-                }
+    /// Kills the tool, and with it the tree, once that is over a limit.
+    ///
+    /// Forks are not referred to us to be counted, since a signal during the wait would make them fail.
+    pub(super) async fn enforce(self, limits: Limits, tool: u32, denials: Arc<Denials>) {
+        let (mut members, mut newest) = (Vec::new(), None);
+        let excess = loop {
+            tokio::time::sleep(CHECK).await;
+            // Finding the members means reading all of /proc, which is needless if no process has been born.
+            let last_pid = fs::read_to_string("/proc/loadavg")
+                .ok()
+                .and_then(|load| Some(load.split(' ').next_back()?.to_owned()));
+            if std::mem::replace(&mut newest, last_pid) != newest || newest.is_none() {
+                members = spawn_blocking(move || self.members()).await.unwrap_or_default();
             }
+            if let Some(excess) = limits.exceeded_by(&members) {
+                break excess;
+            }
+        };
+        if self.holds(tool.cast_signed()) {
+            denials.record(format!("the sandbox killed it for {excess}"));
+            let _ = kill(Pid::from_raw(tool.cast_signed()), Signal::SIGKILL);
         }
     }
 

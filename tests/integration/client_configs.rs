@@ -22,8 +22,10 @@ fn python(script: &str) -> Value {
 
 /// A folder whose `tool.py` is an MCP server with valid tools only.
 fn with_tool(file: &str, config: &Value) -> tempfile::TempDir {
-    let tool = "import mock\nmock.list_tools = lambda *_: {'tools': []}\nmock.serve_stdio()\n";
-    folder_with_mock(&[("tool.py", tool), (file, &format!("{config:#}"))])
+    // In one file, since the folder stands in for the home folder, which no tool is given.
+    let mock = fs::read_to_string(folder_with_mock(&[]).path().join("mock.py")).unwrap();
+    let tool = format!("__name__ = 'mock'\n{mock}\nlist_tools = lambda *_: {{'tools': []}}\nserve_stdio()\n");
+    folder(&[("tool.py", &tool), (file, &format!("{config:#}"))])
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::json;
 use toolbay::*;
 
 use crate::support::binary::*;
-use crate::support::processes::Watched;
+use crate::support::processes::{Watched, tree_around};
 use crate::support::*;
 
 fn shell(script: &str) -> CommandTool {
@@ -30,7 +30,7 @@ fn with_table(table: &str, args: &[&str]) -> String {
 async fn announced(call: &mut Call) -> Watched {
     loop {
         if let CallEvent::Chunk(chunk) = soon(call.next()).await.unwrap() {
-            return Watched::new(str::from_utf8(&chunk).unwrap().trim().parse().unwrap()).unwrap();
+            return tree_around(str::from_utf8(&chunk).unwrap().trim()).remove(0);
         }
     }
 }
@@ -200,7 +200,11 @@ async fn a_manager_alone_checks_the_name_and_the_arguments() {
 async fn output_waits_for_its_reader_and_other_calls_do_not() {
     let project = folder(&[]);
     let tool = CommandTool::new(["sh", "-c", r#"head -c 16M /dev/zero; touch "$0""#, "{mark}"]);
-    let manager = Manager::new(config(tool.input(json!({ "mark": "string" }))).cwd(project.path()));
+    let manager = Manager::new(
+        config(tool.input(json!({ "mark": "string" })))
+            .cwd(project.path())
+            .sandbox(Sandbox::new().write(".")),
+    );
     let start = |mark: &str| manager.call(Request::tool("run", json!({ "mark": mark })));
     let size = async |call: Call| {
         let events = call.events().await;
@@ -228,7 +232,8 @@ async fn endless_output_fails_at_max_result() {
 
 #[tokio::test]
 async fn workers_bound_the_processes_and_cancelling_or_stopping_kills_the_tree() {
-    let stubborn = shell("trap '' TERM; setsid sleep 600 & echo $!; wait");
+    let stubborn =
+        shell(r#"trap '' TERM; setsid sh -c 'echo $0; sleep 600; :' "orphan-$(date +%s%N)" & wait"#);
     let manager = Manager::new(config(stubborn).workers(2).stop_timeout(ms(1)));
     let [mut first, mut second] = [(); 2].map(|()| manager.call(bare("run")));
     let (cancelled, stopped) = (announced(&mut first).await, announced(&mut second).await);

@@ -142,3 +142,35 @@ fn a_file_reads_the_same_however_it_was_saved() {
     std::fs::write(project.path().join("toolbay.toml"), b"[servers.a]\nrun = '\xe9.py'").unwrap();
     assert_error(&HostConfig::load(project.path()).unwrap_err(), ErrorKind::Config, "line 2 is not UTF-8");
 }
+
+#[test]
+fn sandbox_keys_mean_what_the_builder_does_and_mistakes_are_located() {
+    let table = "{ read = 'r', write = ['w'], net = ['*.a.test'], sockets = ['s'], env = ['E*'], memory = '1GiB', processes = 2 }";
+    let project = folder(&[(
+        "toolbay.toml",
+        &format!("[servers.a]\nrun = 'a'\nsandbox = {table}\n[servers.b]\nrun = 'b'\nsandbox = false"),
+    )]);
+    let at = |name| project.path().join(name);
+    let grants = Sandbox::new()
+        .read(at("r"))
+        .write(at("w"))
+        .net("*.a.test")
+        .socket(at("s"))
+        .env("E*")
+        .memory(1 << 30)
+        .processes(2);
+    let server = |name| ServerConfig::file(name, name).cwd(project.path());
+    assert_eq!(
+        HostConfig::load(project.path()).unwrap().servers(),
+        [server("a").sandbox(grants), server("b").unsandboxed()]
+    );
+
+    for (grants, part) in [
+        ("{ memroy = 1 }", "did you mean `memory`?"),
+        ("{ net = ['tcp://db'] }", "tcp://HOST:PORT"),
+        ("'off'", "or false"),
+    ] {
+        let report = mistake(&format!("[servers.a]\nrun = 'a'\nsandbox = {grants}"));
+        assert!(report.contains("toolbay.toml:3") && report.contains(part), "{report}");
+    }
+}

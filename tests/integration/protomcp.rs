@@ -295,7 +295,7 @@ async fn a_child_that_exits_or_never_connects_is_reported() {
     assert_eq!(error.stderr(), "no module");
 
     let silent = shell(r#"folder=$(dirname "$PROTOMCP_SOCKET"); stat -c %a "$folder" >&2; exec sleep 600"#);
-    let manager = Manager::new(silent.clone());
+    let manager = Manager::new(silent.clone().unsandboxed());
     let mut events = manager.events();
     let _starting = manager.call(bare("any"));
     let output = |event| if let ServerEvent::Output(line) = event { Some(line) } else { None };
@@ -331,6 +331,7 @@ fn a_tool_file_is_served_by_its_imports_however_long_tmpdir_is() {
                 .initialized();
         let process: Value = serde_json::from_str(&client.call("process", json!({}))).unwrap();
         assert!(!Path::new(process["socket"].as_str().unwrap()).parent().unwrap().exists());
-        assert_eq!(std::fs::read_dir(&tmpdir).unwrap().count(), 0);
+        client.input = None;
+        assert_eq!((client.exit_code(), std::fs::read_dir(&tmpdir).unwrap().count()), (Some(0), 0));
     }
 }

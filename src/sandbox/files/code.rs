@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Files, real};
+use super::{Access, Files, SYSTEM, real};
 use crate::model::Error;
 
 /// Folders are searched for secrets up to this number, and the rest are left out.
@@ -62,7 +62,10 @@ impl Files {
         if let Some(package) = package {
             self.grant(&package.join("package.json"), Access::Read)?;
         }
-        if !is_too_wide(root) && !self.is_the_hosts(root) && self.access(root) < Some(Access::Read) {
+        if !is_too_wide(root)
+            && !self.is_the_hosts(root)
+            && !SYSTEM.iter().any(|system| root.starts_with(system))
+        {
             self.grant_without_secrets(root);
         }
         Ok(())
@@ -98,8 +101,14 @@ impl Files {
             .flat_map(|secret| secret.ancestors().skip(1))
             .filter(|above| above.starts_with(root))
             .collect();
+        self.env_files.extend(
+            secrets
+                .iter()
+                .filter(|secret| is_env_file(secret) && secret.is_file() && !secret.is_symlink())
+                .cloned(),
+        );
         if split.is_empty() {
-            self.entries.insert(root.to_owned(), Access::Read);
+            self.offer(root, Access::Read);
         }
         for &folder in &split {
             // An operator's grant of this folder stands, and `protect` deals with what it covers.

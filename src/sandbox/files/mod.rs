@@ -76,6 +76,8 @@ pub(super) enum Access {
     Masked,
     /// A folder whose entries are granted one by one.
     List,
+    /// The same, and mounted whole, so that an entry which is replaced becomes unreadable rather than stale.
+    Show,
     Read,
     Write,
 }
@@ -99,6 +101,8 @@ pub(super) struct Files {
     writable: Vec<PathBuf>,
     /// Files that stay out of reach whatever covers them.
     hidden: Vec<PathBuf>,
+    /// The `.env` files among its code.
+    env_files: Vec<PathBuf>,
     pub(super) cwd: PathBuf,
     pub(super) home: PathBuf,
     pub(super) temp: PathBuf,
@@ -126,9 +130,11 @@ impl Files {
             hidden: around
                 .secret_files
                 .iter()
+                .chain(&config.origin.1)
                 .chain(&around.state_folders())
                 .map(|path| real(path))
                 .collect(),
+            env_files: Vec::new(),
             cwd: cwd.to_path_buf(),
             home: PathBuf::new(),
             temp: PathBuf::new(),
@@ -186,7 +192,7 @@ impl Files {
         let mut found = path
             .ancestors()
             .filter_map(|above| self.entries.get(above).copied())
-            .filter(|access| *access != Access::List);
+            .filter(|access| !matches!(access, Access::List | Access::Show));
         let nearest = found.next()?;
         Some(
             found
@@ -196,7 +202,7 @@ impl Files {
     }
 
     pub(super) fn can_list(&self, folder: &Path) -> bool {
-        self.entries.get(folder) == Some(&Access::List)
+        matches!(self.entries.get(folder), Some(Access::List | Access::Show))
     }
 
     pub(super) fn is_the_hosts(&self, path: &Path) -> bool {
@@ -209,7 +215,9 @@ impl Files {
         let lasting = state.map(|state| state.join("homes").join(&subject.config.name));
         let lasting =
             lasting.filter(|home| fs::DirBuilder::new().recursive(true).mode(0o700).create(home).is_ok());
-        self.temp = PathBuf::from("/tmp");
+        let shows_hosts_tmp =
+            subject.policy.read.iter().any(|path| real(&subject.cwd.join(path)) == Path::new("/tmp"));
+        self.temp = PathBuf::from(if shows_hosts_tmp { "/dev/shm" } else { "/tmp" });
         if tier == SandboxTier::Basic {
             let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
             let scratch = self
@@ -287,8 +295,11 @@ impl Files {
             ));
         }
         let is_named = |secret: &PathBuf| granted.iter().any(|(path, _)| path == secret);
-        let env_files =
-            granted.iter().flat_map(|(folder, _)| code::env_files(folder)).filter(|file| !is_named(file));
+        let env_files = granted
+            .iter()
+            .flat_map(|(folder, _)| code::env_files(folder))
+            .chain(self.env_files.clone())
+            .filter(|file| !is_named(file));
         let secrets: Vec<PathBuf> = self.hidden.iter().cloned().chain(env_files).collect();
         // A tool that could change these would run its own code as the host, or as another tool.
         let trusted =
@@ -310,9 +321,18 @@ impl Files {
                             .create(&secret)
                             .map_err(|error| Error::io("make the state folder", error))?;
                     }
+                    // A mask goes when its file is replaced, and it takes a moment to put it back.
+                    if secret.is_file() && access == Access::Read {
+                        self.split_around(&secret, Access::Show);
+                    } else if secret.is_file() && self.is_the_hosts(&secret) {
+                        tracing::warn!(
+                            "a write grant covers {}; stop toolbay before you edit that file",
+                            secret.display()
+                        );
+                    }
                     self.entries.insert(secret, Access::Masked);
                 }
-                (_, Access::Read) if secret.is_file() => self.split_around(&secret),
+                (_, Access::Read) if secret.is_file() => self.split_around(&secret, Access::List),
                 _ => {
                     let is_env_file = code::is_env_file(&secret);
                     let fix = if is_env_file {
@@ -334,7 +354,9 @@ impl Files {
     }
 
     /// Replaces the read grants above `secret` by grants of everything else in them.
-    fn split_around(&mut self, secret: &Path) {
+    fn split_around(&mut self, secret: &Path, kind: Access) {
+        // Its folder may have been split already, around another secret.
+        self.entries.remove(secret);
         let folders: Vec<&Path> = secret.ancestors().skip(1).collect();
         let Some(top) = folders.iter().rposition(|folder| self.entries.get(*folder) == Some(&Access::Read))
         else {
@@ -342,8 +364,8 @@ impl Files {
         };
         for &folder in folders[..=top].iter().rev() {
             self.grant_entries(folder, |entry| !secret.starts_with(entry));
+            self.entries.insert(folder.to_owned(), kind);
         }
-        self.entries.remove(secret);
     }
 
     /// Grants a folder entry by entry. What is added to it later stays out of reach.

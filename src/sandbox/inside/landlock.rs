@@ -86,7 +86,7 @@ fn rights(access: Access, abi: ABI, is_folder: bool, is_device: bool) -> BitFlag
         Access::Write => {
             AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev)
         }
-        Access::List if is_folder => AccessFs::ReadDir.into(),
+        Access::List | Access::Show if is_folder => AccessFs::ReadDir.into(),
         _ => AccessFs::from_read(abi),
     };
     if is_folder { rights } else { rights & AccessFs::from_file(abi) }

@@ -15,11 +15,14 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 pub(super) use self::landlock::abi as landlock_abi;
 pub(crate) use self::namespaces::{Setback, enter_namespaces, keep_masks, watches_masks};
-use super::Jail;
+use super::{Jail, SandboxTier};
 use crate::model::limits::MIB;
 
 /// Threads' stacks count as data though they are hardly touched. The host's own count has no such margin.
 const STACK_ALLOWANCE: u64 = 64 * MIB as u64;
+
+/// The kernel's limit counts threads too, so it only stops a runaway between two of the host's checks.
+const THREAD_ALLOWANCE: u64 = 1024;
 
 /// Names the step that failed.
 fn step<T, E: Into<io::Error>>(what: impl std::fmt::Display, result: Result<T, E>) -> Result<T, String> {
@@ -30,10 +33,16 @@ fn step<T, E: Into<io::Error>>(what: impl std::fmt::Display, result: Result<T, E
 /// along with the descriptor on which its calls are referred.
 pub(crate) fn confine(jail: &Jail, to_host: &OwnedFd) -> Result<(), String> {
     step("forbid core dumps", setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
-    if let Some(memory) = jail.memory {
+    if let Some(memory) = jail.limits.memory {
         let (_, most) = step("read the memory limit", getrlimit(Resource::RLIMIT_DATA))?;
         let limit = memory.saturating_add(STACK_ALLOWANCE).min(most);
         step("limit memory", setrlimit(Resource::RLIMIT_DATA, limit, limit))?;
+    }
+    // Outside a user namespace this would count all of the user's processes.
+    if let Some(processes) = jail.limits.processes.filter(|_| jail.tier == SandboxTier::Full) {
+        let (_, most) = step("read the process limit", getrlimit(Resource::RLIMIT_NPROC))?;
+        let limit = (u64::from(processes) + THREAD_ALLOWANCE).min(most);
+        step("limit processes", setrlimit(Resource::RLIMIT_NPROC, limit, limit))?;
     }
     step("forbid new privileges", prctl::set_no_new_privs())?;
     landlock::restrict(jail)?;

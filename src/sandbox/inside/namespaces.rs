@@ -83,7 +83,7 @@ fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
         .filter_map(|((path, access), tree)| Some((&**path, Mount::Entry(*access, tree?))))
         .collect();
     let is_granted = |path: &str| {
-        entries.iter().any(|(granted, access)| **granted == *Path::new(path) && *access >= Access::Read)
+        entries.iter().any(|(granted, access)| **granted == *Path::new(path) && *access >= Access::Show)
     };
     mounts.extend(
         ["/tmp", "/dev/shm"]
@@ -95,7 +95,7 @@ fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
     mounts.push((Path::new("/proc"), Mount::Proc));
     mounts.sort_by_key(|(path, _)| *path);
 
-    let size = format!("mode=1777,size={}", jail.memory.unwrap_or(DEFAULT_TMPFS_BYTES));
+    let size = format!("mode=1777,size={}", jail.limits.memory.unwrap_or(DEFAULT_TMPFS_BYTES));
     let mut writable: Vec<&Path> = Vec::new();
     for (path, kind) in mounts {
         let target = staged(path);
@@ -109,7 +109,13 @@ fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
             Mount::Scratch => tmpfs(&target, &size)?,
             Mount::Proc => step(
                 "mount /proc",
-                mount(Some("proc"), &target, Some("proc"), restricted() | MsFlags::MS_NOEXEC, NO_PATH),
+                mount(
+                    Some("proc"),
+                    &target,
+                    Some("proc"),
+                    restricted() | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY,
+                    NO_PATH,
+                ),
             )?,
             Mount::Entry(Access::List, _) => {}
             Mount::Entry(Access::Masked, _) => {
@@ -223,7 +229,7 @@ fn clone_tree(source: &OwnedFd, access: Access) -> nix::Result<File> {
         | match access {
             Access::Write => 0,
             Access::Masked => libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV,
-            Access::List | Access::Read => libc::MOUNT_ATTR_RDONLY,
+            Access::List | Access::Show | Access::Read => libc::MOUNT_ATTR_RDONLY,
         };
     // A device can be written through a read-only mount, which still keeps its mode and owner safe.
     let is_device =

@@ -106,11 +106,13 @@ const METADATA: &[c_long] = &[
     #[cfg(target_arch = "x86_64")]
     SYS_lchown,
 ];
-const FORKING: &[c_long] = &[
+/// Each with the position of its mode.
+const MODE_CHANGES: &[(c_long, u32)] = &[
+    (SYS_fchmod, 1),
+    (SYS_fchmodat, 2),
+    (SYS_FCHMODAT2, 2),
     #[cfg(target_arch = "x86_64")]
-    SYS_fork,
-    #[cfg(target_arch = "x86_64")]
-    SYS_vfork,
+    (SYS_chmod, 1),
 ];
 
 const ALLOW: u32 = SECCOMP_RET_ALLOW;
@@ -122,7 +124,10 @@ const fn fail(errno: c_int) -> u32 {
 /// Returns the descriptor on which calls are referred, unless the kernel has none to give and none is needed.
 pub(super) fn install(jail: &Jail) -> Result<Option<OwnedFd>, String> {
     let flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    match load(&filter(jail, SECCOMP_RET_USER_NOTIF), flags) {
+    let referring = filter(jail, SECCOMP_RET_USER_NOTIF);
+    // From Linux 5.19, a signal no longer interrupts a call that the host is already carrying out.
+    let loaded = load(&referring, flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+    match if loaded == Err(Errno::EINVAL) { load(&referring, flags) } else { loaded } {
         // SAFETY: with that flag the call returns a new descriptor.
         Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener as i32) })),
         // Something that we run under, such as WSL, has the one listener that a process can have.
@@ -137,15 +142,13 @@ fn filter(jail: &Jail, refer: u32) -> Filter {
     let mut filter = Filter::new();
     filter.all(FORBIDDEN, &[], fail(EPERM));
     filter.all(OPAQUE, &[], fail(ENOSYS));
-    let new_process = if jail.limits_processes { refer } else { ALLOW };
-    filter.rule(
-        SYS_clone,
-        &[(&[Has(0, NEW_NAMESPACES)], fail(EPERM)), (&[Has(0, CLONE_THREAD)], ALLOW)],
-        new_process,
-    );
-    filter.all(FORKING, &[], new_process);
+    filter.rule(SYS_clone, &[(&[Has(0, NEW_NAMESPACES)], fail(EPERM))], ALLOW);
     filter.rule(SYS_seccomp, &[(&[Has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)], fail(EPERM))], ALLOW);
     network(&mut filter, jail, refer);
+    if jail.limits.memory.is_some() {
+        // What is written to one counts towards no process.
+        filter.rule(SYS_memfd_create, &[], fail(ENOSYS));
+    }
 
     let mut controls = vec![TIOCSTI as c_int, TIOCLINUX as c_int];
     if jail.tier == SandboxTier::Basic {
@@ -214,8 +217,11 @@ fn without_namespaces(filter: &mut Filter, jail: &Jail, refer: u32) {
     if !jail.has_write_grants {
         filter.all(METADATA, &[], fail(EPERM));
     }
+    for (call, mode) in MODE_CHANGES {
+        filter.rule(*call, &[(&[Has(*mode, (S_ISUID | S_ISGID) as c_int)], fail(EPERM))], ALLOW);
+    }
     if jail.abi < 6 {
-        filter.all(SIGNALLING, &[], refer);
+        filter.all(SIGNALLING, &[(&[Is(0, own)], ALLOW)], refer);
         filter.rule(SYS_pidfd_send_signal, &[], fail(ENOSYS));
         filter.rule(
             SYS_fcntl,
