@@ -4,6 +4,7 @@
 //! are inferred from the paths in the tool's own error.
 
 use std::collections::VecDeque;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -65,7 +66,7 @@ impl Denials {
             .sandbox
             .as_ref()
             .filter(|_| notes.is_empty())
-            .map(|(_, files, memory)| infer(text, files, *memory));
+            .map(|(tier, files, memory)| infer(text, *tier, files, *memory));
         drop(state);
         for note in inferred.into_iter().flatten() {
             self.record(note.clone());
@@ -107,10 +108,9 @@ fn remedy(flag: &str, key: &str, grant: &str) -> String {
     )
 }
 
-fn infer(text: &str, files: &Files, memory: Option<u64>) -> Vec<String> {
+fn infer(text: &str, tier: SandboxTier, files: &Files, memory: Option<u64>) -> Vec<String> {
     // A traceback ends with what matters.
     let text = &text[text.ceil_char_boundary(text.len().saturating_sub(8 * KIB))..];
-    let mentions = |line: &str, signs: &[&str]| signs.iter().any(|sign| line.to_lowercase().contains(sign));
     let mut notes = Vec::new();
     if let Some(limit) = memory.filter(|_| mentions(text, &OUT_OF_MEMORY)) {
         notes.push(format!(
@@ -125,23 +125,40 @@ fn infer(text: &str, files: &Files, memory: Option<u64>) -> Vec<String> {
             .split_whitespace()
             .map(|word| word.trim_end_matches([':', ',', '.', ')']))
             .filter(|word| word.starts_with(['/', '.']));
-        let paths = quoted.chain(bare).filter(|path| !path.is_empty()).take(8);
-        notes.extend(
-            paths
-                .into_iter()
-                .find_map(|path| about_path(&real(&files.cwd.join(path)), mentions(line, &REFUSED), files)),
-        );
+        let paths = quoted
+            .chain(bare)
+            .filter(|path| !path.is_empty())
+            .take(8)
+            .map(|path| real(&files.cwd.join(path)));
+        // Programs begin their messages with their own path.
+        let mut paths = paths.filter(|path| !is_program(path) || !files.can_read(path));
+        notes.extend(paths.find_map(|path| about_path(&path, line, files, tier)));
     }
     notes.dedup();
     notes.truncate(MAX_NOTES);
     notes
 }
 
-fn about_path(path: &Path, was_refused: bool, files: &Files) -> Option<String> {
+fn mentions(text: &str, signs: &[&str]) -> bool {
+    let text = text.to_lowercase();
+    signs.iter().any(|sign| text.contains(sign))
+}
+
+fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+fn about_path(path: &Path, line: &str, files: &Files, tier: SandboxTier) -> Option<String> {
+    let was_refused = mentions(line, &REFUSED);
     let (access, shown) = (files.access(path), path.display());
     let folder = path.parent().filter(|folder| folder.is_dir());
     let (verb, grant) = match (access, path.exists()) {
-        (Some(Access::Write), _) => return None,
+        (Some(Access::Write), _) => {
+            let is_chmod =
+                tier == SandboxTier::Basic && mentions(line, &["operation not permitted", "eperm"]);
+            let note = "the sandbox likely blocked a change of mode, which its basic tier allows only with a write grant; to allow it, pass --allow-write with any folder";
+            return is_chmod.then(|| note.to_owned());
+        }
         _ if files.is_the_hosts(path) => {
             return Some(format!("{shown} is the host's own, and the sandbox keeps it from every tool"));
         }

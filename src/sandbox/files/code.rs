@@ -94,6 +94,9 @@ impl Files {
                 }
             }
         }
+        let linked: Vec<PathBuf> =
+            secrets.iter().filter(|secret| secret.is_symlink()).map(|link| real(link)).collect();
+        secrets.extend(linked.into_iter().filter(|target| target.starts_with(root) && target.is_file()));
         secrets.extend(self.hidden.iter().filter(|hidden| hidden.starts_with(root)).cloned());
 
         let split: BTreeSet<&Path> = secrets

@@ -3,6 +3,7 @@
 mod code;
 mod resolve;
 mod runtimes;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -117,6 +118,7 @@ impl Files {
     pub(super) fn work_out(subject: &Subject<'_>, tier: SandboxTier) -> Result<(Files, Layout), Error> {
         let Subject { config, policy, cwd, needs, .. } = subject;
         let around = &config.surroundings;
+        let hosts_own = [&around.secret_files[..], &config.origin.1, &around.state_folders()].concat();
         let mut files = Files {
             entries: BTreeMap::new(),
             links: BTreeMap::new(),
@@ -127,13 +129,7 @@ impl Files {
                 .chain(around.writable.clone())
                 .map(|path| real(&path))
                 .collect(),
-            hidden: around
-                .secret_files
-                .iter()
-                .chain(&config.origin.1)
-                .chain(&around.state_folders())
-                .map(|path| real(path))
-                .collect(),
+            hidden: hosts_own.iter().map(|path| real(path)).collect(),
             env_files: Vec::new(),
             cwd: cwd.to_path_buf(),
             home: PathBuf::new(),
@@ -175,6 +171,7 @@ impl Files {
         }
         needs.read.iter().for_each(|path| files.offer(path, Access::Read));
         needs.write.iter().for_each(|path| files.offer(path, Access::Write));
+        files.refuse_replaceable_links(&hosts_own)?;
         files.protect(&granted, tier)?;
         if let Some(resolved) = resolve(cwd) {
             files.links.extend(resolved.links);
@@ -284,88 +281,6 @@ impl Files {
         self.links.extend(links);
         let entry = self.entries.entry(path).or_insert(access);
         *entry = access.max(*entry);
-    }
-
-    /// Keeps the host's own files, and `.env` files, out of the operator's grants.
-    fn protect(&mut self, granted: &[(PathBuf, Access)], tier: SandboxTier) -> Result<(), Error> {
-        if let Some((path, _)) = granted.iter().find(|(path, _)| self.is_the_hosts(path)) {
-            return Err(refusal(
-                format!("{} is the host's own, and is never granted", path.display()),
-                "take that grant away",
-            ));
-        }
-        let is_named = |secret: &PathBuf| granted.iter().any(|(path, _)| path == secret);
-        let env_files = granted
-            .iter()
-            .flat_map(|(folder, _)| code::env_files(folder))
-            .chain(self.env_files.clone())
-            .filter(|file| !is_named(file));
-        let secrets: Vec<PathBuf> = self.hidden.iter().cloned().chain(env_files).collect();
-        // A tool that could change these would run its own code as the host, or as another tool.
-        let trusted =
-            std::env::current_exe().into_iter().chain(crate::config::cache_folder()).map(|path| real(&path));
-        let trusted = trusted.filter(|path| {
-            self.access(path) == Some(Access::Write)
-                && granted.iter().any(|(folder, _)| path.starts_with(folder))
-        });
-
-        for secret in secrets.iter().cloned().chain(trusted.collect::<Vec<_>>()) {
-            let Some(access @ (Access::Read | Access::Write)) = self.access(&secret) else { continue };
-            match (tier, access) {
-                (SandboxTier::Full, _) => {
-                    // It must exist to be covered, or the tool could make it first.
-                    if !secret.exists() {
-                        fs::DirBuilder::new()
-                            .recursive(true)
-                            .mode(0o700)
-                            .create(&secret)
-                            .map_err(|error| Error::io("make the state folder", error))?;
-                    }
-                    // A mask goes when its file is replaced, and it takes a moment to put it back.
-                    if secret.is_file() && access == Access::Read {
-                        self.split_around(&secret, Access::Show);
-                    } else if secret.is_file() && self.is_the_hosts(&secret) {
-                        tracing::warn!(
-                            "a write grant covers {}; stop toolbay before you edit that file",
-                            secret.display()
-                        );
-                    }
-                    self.entries.insert(secret, Access::Masked);
-                }
-                (_, Access::Read) if secret.is_file() => self.split_around(&secret, Access::List),
-                _ => {
-                    let is_env_file = code::is_env_file(&secret);
-                    let fix = if is_env_file {
-                        "grant that file by name too, or a folder that does not hold it"
-                    } else {
-                        "grant a folder that does not hold it, or move it"
-                    };
-                    return Err(refusal(
-                        format!(
-                            "a grant covers {}, and the basic tier cannot hide it there",
-                            secret.display()
-                        ),
-                        fix,
-                    ));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Replaces the read grants above `secret` by grants of everything else in them.
-    fn split_around(&mut self, secret: &Path, kind: Access) {
-        // Its folder may have been split already, around another secret.
-        self.entries.remove(secret);
-        let folders: Vec<&Path> = secret.ancestors().skip(1).collect();
-        let Some(top) = folders.iter().rposition(|folder| self.entries.get(*folder) == Some(&Access::Read))
-        else {
-            return;
-        };
-        for &folder in folders[..=top].iter().rev() {
-            self.grant_entries(folder, |entry| !secret.starts_with(entry));
-            self.entries.insert(folder.to_owned(), kind);
-        }
     }
 
     /// Grants a folder entry by entry. What is added to it later stays out of reach.
