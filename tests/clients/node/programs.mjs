@@ -70,6 +70,8 @@ export class Transcript extends Feed {
 /** The program `toolbay serve ARGS`. Its state folder is empty unless one is given. */
 export function toolbay(args, state = scratch()) {
   const env = { XDG_CACHE_HOME: resolve(ROOT, "target/tests/cache"), TOOLBAY_STATE: state };
+  // The client starts the host with few variables, and would leave out the one that forces a tier.
+  if (process.env.TOOLBAY_SANDBOX_TIER) env.TOOLBAY_SANDBOX_TIER = process.env.TOOLBAY_SANDBOX_TIER;
   return { command: TOOLBAY, args: ["serve", ...args], env };
 }
 

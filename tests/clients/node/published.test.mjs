@@ -17,10 +17,14 @@ const npm = (name, ...args) => ({ command: "node", args: [join(PACKAGES, name, "
 const mcpServers = {
   // Without `roots`, the host offers a shared server none, and this one then leaves out a tool.
   everything: { ...npm("server-everything", "stdio"), roots: [FILES] },
-  files: npm("server-filesystem", FILES),
-  memory: { ...npm("server-memory"), env: { MEMORY_FILE_PATH: join(MEMORY, "graph.jsonl") } },
+  files: { ...npm("server-filesystem", FILES), sandbox: { write: [FILES] } },
+  memory: {
+    ...npm("server-memory"),
+    env: { MEMORY_FILE_PATH: join(MEMORY, "graph.jsonl") },
+    sandbox: { write: [MEMORY] },
+  },
   time: { command: "mcp-server-time", args: ["--local-timezone", "UTC"] },
-  git: { command: "mcp-server-git", args: ["--repository", REPOSITORY] },
+  git: { command: "mcp-server-git", args: ["--repository", REPOSITORY], sandbox: { write: [REPOSITORY] } },
 };
 const CONFIG = join(scratch(), "mcp.json");
 writeFileSync(CONFIG, JSON.stringify({ mcpServers }, null, 2));
@@ -239,7 +243,7 @@ test("a command after `--` is served as it is", async (t) => {
   const { command, args } = mcpServers.files;
   const visit = new Visit(new Host("handshake"), "");
   t.after(() => visit.host.close());
-  await visit.host.spawn(toolbay(["--", command, ...args]), OPTIONS);
+  await visit.host.spawn(toolbay(["--allow-write", FILES, "--", command, ...args]), OPTIONS);
   await VISITS.files(visit);
   assert.deepEqual(visit.seen, direct.files.seen);
   assert.deepEqual(await list(visit.host, "tools"), direct.files.tools);

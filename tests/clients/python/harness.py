@@ -26,6 +26,8 @@ TOOLBAY = Path(os.environ.get("TOOLBAY", ROOT / "target/debug/toolbay")).resolve
 VERSIONS = {"handshake": "2025-11-25", "stateless": "2026-07-28"}
 # Seconds after which a test counts as hung.
 DEADLINE = 30
+# The client starts the host with few variables, and would leave out the one that forces a tier.
+TIER = {name: value for name, value in os.environ.items() if name == "TOOLBAY_SANDBOX_TIER"}
 
 
 class Feed:
@@ -151,7 +153,7 @@ class Front:
 
         async with AsyncExitStack() as stack:
             state = stack.enter_context(tempfile.TemporaryDirectory(prefix="toolbay-tests-"))
-            environment = {"XDG_CACHE_HOME": str(ROOT / "target/tests/cache"), "TOOLBAY_STATE": state}
+            environment = {"XDG_CACHE_HOME": str(ROOT / "target/tests/cache"), "TOOLBAY_STATE": state} | TIER
             args = ["serve", str(SERVERS / source), *flags]
             if self.transport == "stdio":
                 command = StdioServerParameters(command=str(TOOLBAY), args=args, env=environment)

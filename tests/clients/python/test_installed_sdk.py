@@ -1,5 +1,6 @@
 """The SDK installs with pip, and a project's own copy wins over the one in the binary."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,8 @@ async def origin(project):
 
 
 async def test_an_empty_venv_gets_the_bundled_copy(project):
-    assert (await origin(project)).parent.name == "bundled"
+    # A sandboxed tool copies it to its own home, where it can cache bytecode.
+    assert re.fullmatch(r"\.toolbay-python-[0-9a-f]+", (await origin(project)).parent.name)
 
 
 async def test_an_installed_copy_is_typed_needs_nothing_else_and_wins(project, installed):
