@@ -23,15 +23,14 @@ impl Row {
         Row { work: work.into(), unit, ours, peer: None }
     }
 
+    pub(crate) fn beside(self, peer: &'static str, figure: f64) -> Row {
+        Row { peer: Some((peer, figure)), ..self }
+    }
+
     /// One row for each of toolbay's peers in `field`.
     pub(crate) fn against(work: &str, unit: Unit, field: &[Contender], figures: &[f64]) -> Vec<Row> {
         let peers = field.iter().zip(figures).skip(1);
-        peers
-            .map(|(peer, &figure)| Row {
-                peer: Some((peer.name, figure)),
-                ..Row::alone(work, unit, figures[0])
-            })
-            .collect()
+        peers.map(|(peer, &figure)| Row::alone(work, unit, figures[0]).beside(peer.name, figure)).collect()
     }
 }
 
@@ -50,6 +49,8 @@ impl Unit {
     fn show(self, value: f64) -> String {
         const MIB: f64 = 1024.0 * 1024.0;
         match self {
+            // A difference of two times, where noise exceeds it.
+            Unit::Seconds if value < 0.0 => format!("-{}", self.show(-value)),
             Unit::Seconds if value < 0.01 => format!("{} µs", grouped(value * 1e6)),
             Unit::Seconds => format!("{} ms", grouped(value * 1e3)),
             Unit::Bytes => format!("{:.1} MiB", value / MIB),

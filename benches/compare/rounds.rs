@@ -5,7 +5,12 @@ use crate::Result;
 const ROUNDS: usize = 7;
 
 /// Each contender's median over the rounds. They take turns, and a different one leads each round.
-pub(crate) fn interleave<T>(
+pub(crate) fn interleave<T>(field: &mut [T], measure: impl FnMut(&mut T) -> Result<f64>) -> Result<Vec<f64>> {
+    interleave_for(ROUNDS, field, measure)
+}
+
+pub(crate) fn interleave_for<T>(
+    rounds: usize,
     field: &mut [T],
     mut measure: impl FnMut(&mut T) -> Result<f64>,
 ) -> Result<Vec<f64>> {
@@ -13,7 +18,7 @@ pub(crate) fn interleave<T>(
         measure(contender)?; // The warm-up.
     }
     let mut samples = vec![Vec::new(); field.len()];
-    for round in 0..ROUNDS {
+    for round in 0..rounds {
         for turn in 0..field.len() {
             let index = (round + turn) % field.len();
             samples[index].push(measure(&mut field[index])?);

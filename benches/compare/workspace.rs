@@ -31,7 +31,9 @@ impl Workspace {
     }
 
     pub(crate) fn toolbay(&self) -> Command {
-        command(env!("CARGO_BIN_EXE_toolbay"))
+        let mut command = command(env!("CARGO_BIN_EXE_toolbay"));
+        command.env("TOOLBAY_STATE", self.path("state"));
+        command
     }
 
     fn install(&self) -> Result<()> {

@@ -20,7 +20,7 @@ pub(super) fn run(workspace: &Workspace) -> Result<Vec<Row>> {
         let tool = format!("echo_{handler}");
         let mut clients = connect_all(&PYTHON, workspace, "echo")?;
 
-        let figures = interleave(&mut clients, |client| latency(client, &tool))?;
+        let figures = interleave(&mut clients, |client| latency(client, &tool, TURN))?;
         let work = format!("Python echo, {handler}: median latency");
         rows.extend(Row::against(&work, Unit::Seconds, &PYTHON, &figures));
 
@@ -33,9 +33,9 @@ pub(super) fn run(workspace: &Workspace) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn latency(client: &mut Client, tool: &str) -> Result<f64> {
+pub(super) fn latency(client: &mut Client, tool: &str, turn: Duration) -> Result<f64> {
     let (start, mut samples) = (Instant::now(), Vec::new());
-    while start.elapsed() < TURN {
+    while start.elapsed() < turn {
         let sent = Instant::now();
         client.call_echo(tool)?;
         client.reply()?.check_echo()?;

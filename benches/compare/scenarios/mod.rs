@@ -2,6 +2,7 @@
 
 mod echo;
 mod overlap;
+mod sandbox;
 mod start;
 mod stream;
 
@@ -11,8 +12,13 @@ use crate::workspace::Workspace;
 
 type Scenario = fn(&Workspace) -> Result<Vec<Row>>;
 
-pub(crate) const SCENARIOS: &[(&str, Scenario)] =
-    &[("echo", echo::run), ("start", start::run), ("overlap", overlap::run), ("stream", stream::run)];
+pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
+    ("echo", echo::run),
+    ("start", start::run),
+    ("overlap", overlap::run),
+    ("stream", stream::run),
+    ("sandbox", sandbox::run),
+];
 
 /// The suffixes of the fixtures' tool names.
 const HANDLERS: [&str; 2] = ["sync", "async"];

@@ -31,9 +31,9 @@ fn wall_time(client: &mut Client, tool: &str) -> Result<f64> {
     for _ in 0..CALLS {
         client.call(tool, format_args!(r#"{{"seconds":{}}}"#, SLEEP.as_secs_f64()))?;
     }
-    let pids = (0..CALLS).map(|_| Ok(client.reply()?.text.parse()?)).collect::<Result<HashSet<u32>>>()?;
-    if pids.len() != 1 {
-        return Err(format!("the calls ran in {} processes", pids.len()).into());
+    let processes = (0..CALLS).map(|_| Ok(client.reply()?.text)).collect::<Result<HashSet<String>>>()?;
+    if processes.len() != 1 {
+        return Err(format!("the calls ran in {} processes", processes.len()).into());
     }
     Ok(start.elapsed().as_secs_f64())
 }
