@@ -21,7 +21,7 @@ use crate::model::{
     Answer, Catalog, Error, InputRequest, LogRecord, Progress, Reply, Request, StreamEnd, StreamHeader,
     Visibility,
 };
-use crate::process::{OutputSink, Owner, Process, runtime, sources};
+use crate::process::{OutputSink, Owner, Plan, Process, install, runtime, sources};
 use crate::sandbox::Denials;
 
 /// Numbers a call on one connection, from 1.
@@ -143,14 +143,20 @@ impl Start {
 }
 
 impl Connection {
-    pub(crate) async fn launch(start: Start) -> Result<Connection, Error> {
-        let config = start.config.clone();
-        if let Some(defect) = &config.defect {
+    /// How to start a local server. It may have to be installed first, which has a deadline of its own.
+    pub(crate) async fn plan(start: &Start) -> Result<Option<Plan>, Error> {
+        if let Some(defect) = &start.config.defect {
             return Err(defect.into());
         }
+        let Launch::Local(program, _) = &start.config.launch else { return Ok(None) };
+        install::prepare(runtime::plan(&start.config, program)?, &start.owner()).await.map(Some)
+    }
+
+    pub(crate) async fn launch(start: Start, plan: Option<Plan>) -> Result<Connection, Error> {
+        let config = start.config.clone();
         match &config.launch {
             Launch::Local(program, protocol) => {
-                let plan = runtime::plan(&config, program)?;
+                let plan = plan.map_or_else(|| runtime::plan(&config, program), Ok)?;
                 let imported = || match program {
                     Program::File(file) => sources::protocol_of(&Path::new(&plan.cwd).join(file)),
                     Program::Argv(_) => Protocol::Native,

@@ -52,7 +52,9 @@ async fn launch(server: &Arc<Server>, config: &Arc<ServerConfig>) -> Result<(Wor
     };
     let mut may_try_again = true;
     loop {
-        let launching = timeout(config.start_timeout.max(LAUNCH_PATIENCE), Connection::launch(start.clone()));
+        let plan = Connection::plan(&start).await?;
+        let launching =
+            timeout(config.start_timeout.max(LAUNCH_PATIENCE), Connection::launch(start.clone(), plan));
         let connection = launching
             .await
             .unwrap_or_else(|_| Err(Error::new(ErrorKind::Io, "its launcher did not answer")))?;

@@ -5,6 +5,7 @@
 //! socket closes, for any reason, the launcher kills the tree.
 
 mod entry;
+pub(crate) mod install;
 mod launcher;
 mod output;
 mod plan;

@@ -57,7 +57,7 @@ impl Plan {
     }
 }
 
-fn locate(program: &OsStr, plan: &Plan) -> Result<PathBuf, Error> {
+pub(super) fn locate(program: &OsStr, plan: &Plan) -> Result<PathBuf, Error> {
     let shown = program.display();
     if program.as_encoded_bytes().contains(&b'/') {
         let path = Path::new(&plan.cwd).join(program);
@@ -88,13 +88,12 @@ fn argv_for_file(file: &Path, plan: &Plan) -> Result<Vec<OsString>, Error> {
             let missing =
                 || Error::new(ErrorKind::Config, format!("there is no Cargo.toml above {}", file.display()));
             let manifest = nearest(file, "Cargo.toml").ok_or_else(missing)?;
-            return Ok(vec![
-                "cargo".into(),
-                "run".into(),
-                "--quiet".into(),
-                "--manifest-path".into(),
-                manifest.into(),
-            ]);
+            let mut argv = ["cargo", "run", "--quiet", "--manifest-path"].map(OsString::from).to_vec();
+            argv.push(manifest.into());
+            if let Some(name) = file.file_stem().filter(|_| file.with_file_name("").ends_with("src/bin")) {
+                argv.extend(["--bin".into(), name.into()]);
+            }
+            return Ok(argv);
         }
         _ => Vec::new(),
     };
@@ -128,12 +127,12 @@ fn python_for(file: &Path, plan: &Plan) -> Vec<OsString> {
     vec!["python3".into()]
 }
 
-fn nearest(file: &Path, name: &str) -> Option<PathBuf> {
+pub(super) fn nearest(file: &Path, name: &str) -> Option<PathBuf> {
     file.ancestors().skip(1).map(|folder| folder.join(name)).find(|path| path.is_file() && is_trusted(path))
 }
 
 /// Anyone can plant a project in a shared folder above the tool, such as /tmp.
-fn is_trusted(path: &Path) -> bool {
+pub(super) fn is_trusted(path: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
     fs::symlink_metadata(path).is_ok_and(|file| [0, nix::unistd::geteuid().as_raw()].contains(&file.uid()))
 }

@@ -64,7 +64,7 @@ pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
     path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
 }
 
-fn language(path: &Path) -> Option<&str> {
+pub(super) fn language(path: &Path) -> Option<&str> {
     match path.extension()?.to_str()? {
         "js" | "mjs" | "cjs" | "ts" | "mts" => Some("js"),
         extension @ ("py" | "go" | "rs" | "rb" | "sh") => Some(extension),
@@ -133,20 +133,7 @@ pub(crate) fn all_files(config: &ServerConfig, program: &Path) -> Vec<PathBuf> {
 /// What a server must be able to read to run at all, as its config names it. A call's arguments never count.
 pub(crate) fn code(config: &ServerConfig) -> Vec<PathBuf> {
     let folder = config.working_dir().unwrap_or_default();
-    let scripts = |words: &[&OsStr]| {
-        let files = words
-            .iter()
-            .map(|word| folder.join(word))
-            .filter(|path| language(path).is_some() && path.is_file());
-        // `python -m package` finds it in the working directory.
-        let modules = words
-            .windows(2)
-            .filter(|pair| pair[0] == "-m")
-            .filter_map(|pair| pair[1].to_str()?.split('.').next());
-        let local = modules
-            .filter(|module| folder.join(module).is_dir() || folder.join(format!("{module}.py")).is_file());
-        files.chain(local.map(|_| folder.clone())).collect::<Vec<_>>()
-    };
+    let scripts = |words: &[&OsStr]| named_code(&folder, words);
     let mut code = match &config.launch {
         Launch::Remote(_) => Vec::new(),
         Launch::Local(Program::File(file), _) => vec![folder.join(file)],
@@ -162,6 +149,20 @@ pub(crate) fn code(config: &ServerConfig) -> Vec<PathBuf> {
     );
     code.retain(|path| path.exists());
     code
+}
+
+/// The scripts among the words of a command that runs in `folder`.
+pub(super) fn named_code(folder: &Path, words: &[&OsStr]) -> Vec<PathBuf> {
+    let files =
+        words.iter().map(|word| folder.join(word)).filter(|path| language(path).is_some() && path.is_file());
+    // `python -m package` finds it in the working directory.
+    let modules = words
+        .windows(2)
+        .filter(|pair| pair[0] == "-m")
+        .filter_map(|pair| pair[1].to_str()?.split('.').next());
+    let local = modules
+        .filter(|module| folder.join(module).is_dir() || folder.join(format!("{module}.py")).is_file());
+    files.chain(local.map(|_| folder.to_owned())).collect()
 }
 
 #[cfg(test)]

@@ -67,6 +67,10 @@ pub(crate) struct Needs {
     pub(crate) read: Vec<PathBuf>,
     pub(crate) write: Vec<PathBuf>,
     pub(crate) sockets: Vec<PathBuf>,
+    /// Folders that an installer filled, whose links may lead anywhere.
+    pub(crate) installed: Vec<PathBuf>,
+    /// Interpreters that its program starts.
+    pub(crate) runtimes: Vec<PathBuf>,
 }
 
 /// In rising order of what they allow.
@@ -113,13 +117,15 @@ impl Files {
     pub(super) fn work_out(subject: &Subject<'_>, tier: SandboxTier) -> Result<(Files, Layout), Error> {
         let Subject { config, policy, cwd, needs, .. } = subject;
         let around = &config.surroundings;
+        // Not `cwd`, which `uv --directory` moves.
+        let base = config.working_dir().unwrap_or_else(|_| cwd.to_path_buf());
         let mut files = Files {
             entries: BTreeMap::new(),
             links: BTreeMap::new(),
             writable: policy
                 .write
                 .iter()
-                .map(|path| cwd.join(path))
+                .map(|path| base.join(path))
                 .chain(around.writable.clone())
                 .map(|path| real(&path))
                 .collect(),
@@ -154,12 +160,12 @@ impl Files {
         let mut granted = Vec::new();
         for (paths, access) in [(&policy.write, Access::Write), (&policy.read, Access::Read)] {
             for path in paths {
-                granted.push((files.grant(&cwd.join(path), access)?, access));
+                granted.push((files.grant(&base.join(path), access)?, access));
             }
         }
         for path in policy.sockets.iter().chain(&needs.sockets) {
             // A socket need not be there yet.
-            let path = cwd.join(path);
+            let path = base.join(path);
             let socket = if path.exists() { files.grant(&path, Access::Read)? } else { real(&path) };
             files.sockets.push(socket);
         }

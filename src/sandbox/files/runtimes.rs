@@ -17,12 +17,22 @@ const PREFIX_FOLDERS: [&str; 5] = ["bin", "lib", "lib64", "libexec", "ssl"];
 
 impl Files {
     pub(super) fn grant_runtime(&mut self, subject: &Subject<'_>) -> Result<(), Error> {
-        let mut program = subject.program.to_owned();
+        for folder in &subject.needs.installed {
+            self.offer(folder, Access::Read);
+            self.writable.push(folder.clone());
+        }
+        self.grant_program(subject.program, subject)?;
+        subject.needs.runtimes.iter().try_for_each(|program| self.grant_program(program, subject))
+    }
+
+    fn grant_program(&mut self, program: &Path, subject: &Subject<'_>) -> Result<(), Error> {
+        let mut program = program.to_owned();
         let mut is_trusted = true;
         for _ in 0..MAX_INTERPRETERS {
             let Some(resolved) = resolve(&program) else { break };
             let canonical = resolved.path.clone();
-            let venv = [&program, &canonical].into_iter().find_map(|path| venv_of(path));
+            let is_planted = self.suspect_link(&resolved).is_some();
+            let venv = venv_of(&program).or_else(|| venv_of(&canonical).filter(|_| !is_planted));
             if let Some(venv) = venv.filter(|_| is_trusted) {
                 self.grant_venv(venv)?;
             }
@@ -35,7 +45,7 @@ impl Files {
             if is_trusted && canonical.extension().is_some() {
                 self.grant_code(&program)?;
             }
-            is_trusted &= !self.is_writable(&canonical);
+            is_trusted &= !is_planted && !self.is_writable(&canonical);
             program = interpreter;
         }
         Ok(())
@@ -129,7 +139,12 @@ fn venv_of(program: &Path) -> Option<&Path> {
 /// What a script's `#!` line runs, looking through `env`.
 fn interpreter_of(script: &Path, subject: &Subject<'_>) -> Option<PathBuf> {
     let mut head = Vec::new();
-    File::open(script).ok()?.take(256).read_to_end(&mut head).ok()?;
+    // Opening a named pipe would never end.
+    File::open(Some(script).filter(|script| script.is_file())?)
+        .ok()?
+        .take(256)
+        .read_to_end(&mut head)
+        .ok()?;
     let line = String::from_utf8_lossy(head.strip_prefix(b"#!")?);
     let mut words = line.lines().next()?.split_whitespace();
     let interpreter = Path::new(words.next()?);

@@ -1,0 +1,69 @@
+//! Reads the flags of a package manager's command line.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fmt;
+
+use crate::model::{Error, ErrorKind};
+
+/// The words of a command that have yet to be read.
+pub(super) struct Words {
+    command: &'static str,
+    rest: VecDeque<OsString>,
+    /// What followed `=` in the last flag.
+    attached: Option<String>,
+}
+
+impl Words {
+    pub(super) fn new(command: &'static str, args: &[OsString]) -> Words {
+        Words { command, rest: args.iter().cloned().collect(), attached: None }
+    }
+
+    /// The next flag, or `None` once the flags are over.
+    pub(super) fn flag(&mut self) -> Option<String> {
+        let word = self.rest.front()?.to_str().filter(|word| word.starts_with('-'))?.to_owned();
+        self.rest.pop_front();
+        let (flag, value) = word.split_once('=').map_or((&*word, None), |(flag, value)| (flag, Some(value)));
+        self.attached = value.map(str::to_owned);
+        (flag != "--").then(|| flag.to_owned())
+    }
+
+    /// The value of the last flag, or else the next word.
+    pub(super) fn value(&mut self, what: &str) -> Result<String, Error> {
+        let value = self.attached.take().or_else(|| self.rest.pop_front()?.into_string().ok());
+        value
+            .filter(|value| !value.is_empty())
+            .ok_or_else(|| Error::new(ErrorKind::Config, format!("`{}` is missing {what}", self.command)))
+    }
+
+    pub(super) fn value_of(&mut self, flag: &str) -> Result<String, Error> {
+        self.value(&format!("a value for {flag}"))
+    }
+
+    /// Takes the next word, if it is wanted.
+    pub(super) fn take(&mut self, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+        self.rest.front()?.to_str().filter(|word| is_wanted(word))?;
+        self.attached = None;
+        self.rest.pop_front()?.into_string().ok()
+    }
+
+    pub(super) fn operand(&mut self, what: &str) -> Result<String, Error> {
+        self.attached = None;
+        self.value(what)
+    }
+
+    pub(super) fn unknown(&self, flag: &str) -> Error {
+        unsupported(format_args!("`{} {flag}`", self.command))
+    }
+
+    pub(super) fn rest(self) -> Vec<OsString> {
+        self.rest.into()
+    }
+}
+
+pub(super) fn unsupported(what: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Config, format!("the sandboxed install step does not support {what}")).with_hint(
+        "leave that out, or install the server yourself and name its program; or, if you trust it, set \
+         sandbox = false",
+    )
+}

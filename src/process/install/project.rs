@@ -1,0 +1,172 @@
+//! The local files that an install is made from.
+//!
+//! Installers write lock files and intermediate files beside the sources, so they work on a copy. It leaves out
+//! secrets, and its links are copied as links.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use super::Folders;
+use super::flags::unsupported;
+use crate::config::ServerConfig;
+use crate::crypto;
+use crate::model::Error;
+use crate::process::sources;
+
+const MAX_FILES: usize = 50_000;
+const LEFT_OUT: [&str; 5] = ["node_modules", "target", "venv", "__pycache__", "toolbay.toml"];
+
+#[derive(Default)]
+pub(super) struct Project {
+    files: BTreeSet<PathBuf>,
+    /// Files that the copy has in place of the originals.
+    replaced: Vec<(PathBuf, String)>,
+    hidden: Vec<PathBuf>,
+    writable: Vec<PathBuf>,
+}
+
+impl Project {
+    pub(super) fn new(config: &ServerConfig) -> Project {
+        let (around, cwd) = (&config.surroundings, config.working_dir().unwrap_or_default());
+        let real = |path: &PathBuf| cwd.join(path).canonicalize().ok();
+        let own = config.sandbox.iter().flat_map(|policy| &policy.write);
+        let (state, cache) = (around.state_folders(), crate::config::cache_folder());
+        Project {
+            hidden: around.secret_files.iter().chain(&state).chain(&cache).filter_map(real).collect(),
+            writable: own.chain(&around.writable).filter_map(real).collect(),
+            ..Project::default()
+        }
+    }
+
+    /// The canonical form of a path that a command names.
+    pub(super) fn locate(&self, path: &Path) -> Result<PathBuf, Error> {
+        let real =
+            path.canonicalize().map_err(|error| Error::io(format_args!("find {}", path.display()), error))?;
+        let is_in_writable_area =
+            |above: &Path| above.canonicalize().is_ok_and(|above| self.is_writable(&above));
+        if !self.is_writable(&real)
+            && path.ancestors().skip(1).any(is_in_writable_area)
+            && !path.ends_with("..")
+        {
+            return Err(unsupported(format_args!(
+                "{}, which leads out of a folder that a tool may write to",
+                path.display()
+            )));
+        }
+        Ok(real)
+    }
+
+    /// Adds a file, if it exists, or a folder with all that it holds.
+    pub(super) fn add(&mut self, path: &Path) -> Result<(), Error> {
+        let mut pending = vec![path.to_owned()];
+        while let Some(next) = pending.pop() {
+            let Ok(file) = fs::symlink_metadata(&next) else { continue };
+            if self.hidden.iter().any(|hidden| next.starts_with(hidden)) {
+                continue;
+            } else if file.is_dir() {
+                let entries = fs::read_dir(&next).into_iter().flatten().flatten().filter(|entry| {
+                    let name = entry.file_name();
+                    !name.as_encoded_bytes().starts_with(b".") && !LEFT_OUT.iter().any(|other| name == *other)
+                });
+                pending.extend(entries.map(|entry| entry.path()));
+            } else if file.is_file() || file.is_symlink() {
+                self.files.insert(next);
+            }
+            if self.files.len() > MAX_FILES {
+                return Err(unsupported(format_args!(
+                    "{}, which has over {MAX_FILES} files",
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the project in `root`, and those that its manifests depend on by path.
+    pub(super) fn add_with_dependencies(
+        &mut self,
+        root: &Path,
+        manifest: &str,
+        paths_in: fn(&str) -> Vec<String>,
+    ) -> Result<(), Error> {
+        self.add(root)?;
+        let mut seen = BTreeSet::new();
+        while let Some(file) =
+            self.files.iter().find(|file| file.ends_with(manifest) && !seen.contains(*file)).cloned()
+        {
+            for path in paths_in(&read(&file)) {
+                let Ok(other) = file.with_file_name(path).canonicalize() else { continue };
+                // A tool that can edit its manifest must not get at other projects that way.
+                if other.join(manifest).is_file() && (!self.is_writable(&file) || self.is_writable(&other)) {
+                    self.add(&other)?;
+                }
+            }
+            seen.insert(file);
+        }
+        Ok(())
+    }
+
+    pub(super) fn replace(&mut self, path: PathBuf, text: String) {
+        self.files.remove(&path);
+        self.replaced.push((path, text));
+    }
+
+    /// Changes when the sources do, and not when the server writes its data among them.
+    pub(super) fn stamp(&self) -> String {
+        let is_source = |path: &&PathBuf| {
+            let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
+            sources::language(path).is_some()
+                || ["toml", "lock", "mod", "sum"].contains(&kind)
+                || path.ends_with("package.json")
+                || !(kind == "log" || self.is_writable(path))
+        };
+        let files = self.files.iter().filter(is_source).map(|path| {
+            let stamp = fs::symlink_metadata(path).map(|file| (file.len(), file.ctime(), file.ctime_nsec()));
+            format!("{path:?} {:?}", stamp.ok())
+        });
+        crypto::digest(files.chain(self.replaced.iter().map(|(_, text)| text.clone())))
+    }
+
+    pub(super) async fn copy_to(&self, folders: &Folders) -> io::Result<()> {
+        let (files, replaced, folders) = (self.files.clone(), self.replaced.clone(), folders.clone());
+        tokio::task::spawn_blocking(move || {
+            let place = |path: &Path| {
+                let copy = folders.copy_of(path);
+                fs::create_dir_all(copy.parent().unwrap_or(&copy)).map(|()| copy)
+            };
+            replaced.iter().try_for_each(|(path, text)| fs::write(place(path)?, text))?;
+            // Links come last, so that nothing is written through one.
+            let (links, files): (Vec<_>, Vec<_>) = files.iter().partition(|path| path.is_symlink());
+            files.iter().try_for_each(|path| copy(path, &place(path)?))?;
+            links.iter().try_for_each(|path| symlink(fs::read_link(path)?, place(path)?))
+        })
+        .await?
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        self.writable.iter().any(|area| path.starts_with(area))
+    }
+}
+
+/// Keeps the file's time, by which compilers tell what has changed.
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let mut original = open(from)?;
+    let facts = original.metadata()?;
+    let mut copy =
+        File::options().write(true).create_new(true).mode(facts.mode() & 0o755 | 0o600).open(to)?;
+    io::copy(&mut original, &mut copy)?;
+    copy.set_modified(facts.modified()?)
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(path)
+}
+
+/// The text of a manifest; empty if it is missing or a link.
+pub(super) fn read(path: &Path) -> String {
+    const LIMIT: u64 = 8 << 20;
+    open(path).and_then(|file| io::read_to_string(io::Read::take(file, LIMIT))).unwrap_or_default()
+}
