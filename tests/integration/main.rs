@@ -10,6 +10,7 @@ mod commands;
 mod config;
 mod embedding;
 mod http;
+mod installs;
 mod mcp_servers;
 mod pauses;
 mod process_tree;

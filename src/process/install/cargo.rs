@@ -80,6 +80,10 @@ pub(super) fn recipe(plan: &mut Plan, config: &ServerConfig) -> Result<Option<Re
                 .env("RUSTC", &rustc)
         };
         vec![
+            // An earlier build's scripts may have left settings for the download to obey.
+            Step::new("rm")
+                .arg("-f")
+                .args(["home/config", "home/config.toml"].map(|file| folders.work.join(file))),
             // Build scripts run apart from the download, and so without its credentials.
             cargo("fetch").downloading(),
             cargo("build").arg("--offline").args(&flags),

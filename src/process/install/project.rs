@@ -45,12 +45,11 @@ impl Project {
     pub(super) fn locate(&self, path: &Path) -> Result<PathBuf, Error> {
         let real =
             path.canonicalize().map_err(|error| Error::io(format_args!("find {}", path.display()), error))?;
-        let is_in_writable_area =
-            |above: &Path| above.canonicalize().is_ok_and(|above| self.is_writable(&above));
-        if !self.is_writable(&real)
-            && path.ancestors().skip(1).any(is_in_writable_area)
-            && !path.ends_with("..")
-        {
+        let may_be_planted = |link: &Path| {
+            let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
+            link.is_symlink() && folder.is_some_and(|folder| self.is_writable(&folder))
+        };
+        if !self.is_writable(&real) && path.ancestors().any(may_be_planted) {
             return Err(unsupported(format_args!(
                 "{}, which leads out of a folder that a tool may write to",
                 path.display()
