@@ -155,7 +155,11 @@ impl Routes {
         }
         let path = real(&std::fs::read_link(format!("/proc/{thread}/cwd")).unwrap_or_default().join(name));
         if !self.sockets.iter().any(|granted| *granted == path || Some(granted.as_path()) == path.parent()) {
-            if !NOT_WORTH_TELLING.iter().any(|usual| name.starts_with(usual)) {
+            // tsx's loader always looks for a parent to report to, and does without one.
+            let folder = name.parent().and_then(Path::file_name).unwrap_or_default();
+            if !folder.as_bytes().starts_with(b"tsx-")
+                && !NOT_WORTH_TELLING.iter().any(|usual| name.starts_with(usual))
+            {
                 self.denials.blocked(
                     &format!("a connection to the socket {}", name.display()),
                     "socket",

@@ -264,14 +264,17 @@ fn compiles_when_edited(site: &Site, file: &str, code: &str) {
     assert_says(&site.say(), &["exit 0", "first"], &["building"]);
     site.write(file, code.replace("first", "second"));
     assert_says(&site.say(), &["exit 0", "second", "building"], &[]);
-    site.write(file, code.replace("main()", "main(oops"));
-    assert_says(&site.say(), &["building", "failed", file], &["exit 0"]);
+    site.write(file, code.replace("main() {", "main() { oops();"));
+    assert_says(&site.say(), &["building", "failed", "oops"], &["exit 0"]);
 }
 
 #[test]
 fn a_go_file_is_compiled() {
     on_both_tiers("go", |tier| {
-        compiles_when_edited(&Site::new(tier, &[]), "tool.go", &text("tests/fixtures/compiled/tool.go"));
+        let mut site = Site::new(tier, &[]);
+        // The standard library is compiled too, which is quicker without optimisation.
+        site.env.push(("GOFLAGS", "'-gcflags=all=-N -l -dwarf=false'".to_owned()));
+        compiles_when_edited(&site, "tool.go", &text("tests/fixtures/compiled/tool.go"));
     });
 }
 

@@ -54,6 +54,7 @@ impl Step {
         server: &Plan,
         owner: &Owner,
     ) -> Result<(), Error> {
+        let log = &owner.output;
         let owner = installer(recipe, folders, &self.cwd, owner);
         let registry = &recipe.registry;
         let name = Path::new(&self.argv[0]).file_name().unwrap_or_default().display().to_string();
@@ -72,6 +73,7 @@ impl Step {
         if exit.is_success() {
             return Ok(());
         }
+        stderr.lines().for_each(|line| log(line));
         let notes = owner.denials.explain(0, &stderr);
         let message = notes.iter().fold(format!("{name} {exit}"), |text, note| text + "; " + relevant(note));
         Err(Error::new(ErrorKind::Unavailable, message).with_stderr(stderr))
