@@ -1,0 +1,80 @@
+"""Runs each test on every tier, as root and as an unprivileged user."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("host")
+
+from world import Mode, World, need  # noqa: E402
+
+TOOLBAY = os.environ.get("TOOLBAY", Path(__file__).resolve().parents[2] / "target/debug/toolbay")
+TIERS = [("full", None), ("basic", None), ("basic", 3), ("basic", 4)]
+MODES = [Mode(tier, abi, is_root) for is_root in (True, False) for tier, abi in TIERS]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "tiers(*names): runs on these tiers only, with no forced ABI")
+
+
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        if not (marker := item.get_closest_marker("tiers")):
+            return True
+        mode = item.callspec.params["mode"]
+        return mode.abi is None and mode.tier in marker.args
+
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(scope="session")
+def binary():
+    """A copy that any user can run, in the folder that holds every test's files.
+
+    That is not under /tmp, where the full tier's Landlock rules allow everything and mounts alone protect.
+    """
+    with tempfile.TemporaryDirectory(prefix="guards-", dir="/var/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(shutil.copy(TOOLBAY, Path(folder).resolve() / "toolbay"))
+
+
+@pytest.fixture(scope="session", params=MODES, ids=str)
+def mode(request, binary):
+    mode = request.param
+    if mode.is_root and os.geteuid():
+        pytest.skip("the root half needs the suite to run as root")
+    with World(binary, mode) as world:
+        doctor = world.run("doctor")
+    need(doctor.returncode == 0, f"the {mode.tier} tier:\n{doctor.stdout}")
+    return mode
+
+
+@pytest.fixture
+def world(binary, mode):
+    with World(binary, mode) as world:
+        yield world
+
+
+@pytest.fixture(scope="session")
+def confined(binary, mode):
+    """The probe under the default policy."""
+    with World(binary, mode) as world:
+        host = world.serve(world.probe)
+        assert host.does("variable", name="TOOLBAY_SANDBOX") == mode.tier
+        yield host
+
+
+@pytest.fixture(scope="session")
+def control(binary, mode):
+    """The probe as the same user with no sandbox, which shows that what a guard stops would have worked."""
+    with World(binary, mode) as world:
+        yield world.serve(world.probe, "--no-sandbox")
+
+
+@pytest.fixture(params=["config", "flag"])
+def way(request):
+    """How a grant is given."""
+    return request.param
