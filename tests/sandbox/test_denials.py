@@ -52,3 +52,9 @@ def test_a_denial_during_the_start_is_explained(world):
     outcome = world.run("check", world.file(world.code / "eager.py", f"open({str(secret)!r})"))
     assert outcome.returncode == 2
     assert f"--allow-read {secret}" in outcome.stdout
+
+
+def test_a_programs_own_path_is_not_taken_for_the_blocked_one(world):
+    secret = world.file("outside/canary")
+    host = world.serve(world.config(commands={"show": {"exec": ["cat", secret]}}))
+    assert re.findall(r"--allow-\w+ \S+", host.cannot("show")) == [f"--allow-read {secret}"]

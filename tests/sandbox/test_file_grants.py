@@ -64,13 +64,18 @@ def test_a_planted_link_does_not_redirect_the_next_launch(world, control, kind):
     assert control.does("read", path=inner / "canary") == SECRET
 
 
-@pytest.mark.parametrize("planted", ["probe.py", ".venv"])
-def test_a_link_planted_among_its_code_does_not_either(world, control, planted):
+@pytest.mark.tiers("full", "basic")
+@pytest.mark.parametrize(
+    ("run", "planted"),
+    [("probe.py", "probe.py"), (["python3", "probe.py"], "probe.py"), ("probe.py", ".venv")],
+)
+def test_a_link_planted_among_its_code_does_not_either(world, control, run, planted):
     secret = world.file("outside/canary")
     world.file("outside/pyvenv.cfg", "home = /usr/bin\n")
     (world.folder("outside/bin") / "python").symlink_to("/usr/bin/python3")
     target = world.tool("probe.py", "outside") if planted == "probe.py" else secret.parent
-    arguments = world.granting("config", write=[world.code])
+    server = {"run": run, "cwd": world.code, "prefix": "", "sandbox": {"write": [world.code]}}
+    arguments = [world.config(servers={"probe": server})]
     host = world.serve(*arguments)
     host.does(
         "rename", path=host.does("symlink", target=target, path=world.code / "new"), to=world.code / planted

@@ -150,3 +150,12 @@ def test_a_servers_name_cannot_widen_its_home(world, control, name):
     assert SECRET not in outcome.stdout
     assert re.search("cannot be a server's name|cannot be sandboxed|the host's own", outcome.stdout)
     assert control.does("read", path=note) == SECRET
+
+
+def test_a_link_to_the_config_cannot_be_replaced(world, control):
+    link = world.folder("work") / "settings.toml"
+    link.symlink_to(probe_config(world, "dotfiles"))
+    outcome = world.run("call", world.own(link), "--allow-write", link.parent, "remove", f"path={link}")
+    assert link.is_symlink()
+    assert str(link) in outcome.stdout
+    control.does("remove", path=link)

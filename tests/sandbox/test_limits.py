@@ -1,26 +1,31 @@
 """A job over the memory or process limit does not finish, and the denial says which limit to raise."""
 
+# How long a job stays over a limit that the host polls, unless it is killed.
+UNTIL_KILLED = 20
 
-def test_a_job_over_a_limit_does_not_finish(world, control, way):
+
+def assert_stopped(host, job, flag, path, **arguments):
+    assert f"raise {flag}" in host.fails(job, path=path, **arguments)
+    host.logs(f"raise {flag}")
+    assert not path.exists()
+
+
+def test_the_memory_limit_stops_a_job(world, control, way):
     done = world.folder("out") / "done"
-    host = world.serve(*world.granting(way, write=[done.parent], memory="64MiB", processes=4))
-    jobs = [("allocate", "mebibytes", 8, 160, "memory"), ("spawn", "count", 3, 4, "processes")]
-    for job, size, under, over, key in jobs:
-        assert f"raise `{key}`" in host.fails(job, path=done, **{size: over})
-        host.logs(f"raise `{key}`")
-        assert not done.exists()
-        for runner, amount in [(host, under), (control, over)]:
-            runner.does(job, path=done, **{size: amount})
-            done.unlink()
-
-
-def test_shared_memory_counts_too(world, control):
-    done = world.folder("out") / "done"
-    host = world.serve(*world.granting("flag", write=[done.parent], memory="48MiB"))
-    assert "killed it for using more than" in host.fails("hold_shared", mebibytes=64, seconds=20, path=done)
-    assert not done.exists()
+    host = world.serve(*world.granting(way, write=[done.parent], memory="48MiB"))
+    host.does("allocate", mebibytes=8, path=done.with_name("small"))
+    assert_stopped(host, "allocate", "--max-memory", done, mebibytes=128)
+    assert_stopped(host, "hold_shared", "--max-memory", done, mebibytes=64, seconds=UNTIL_KILLED)
+    control.does("allocate", mebibytes=128, path=done)
     control.does("hold_shared", mebibytes=64, seconds=0, path=done)
-    assert done.exists()
+
+
+def test_the_process_limit_stops_a_job(world, control, way):
+    done = world.folder("out") / "done"
+    host = world.serve(*world.granting(way, write=[done.parent], processes=4))
+    host.does("spawn", count=3, seconds=0, path=done.with_name("small"))
+    assert_stopped(host, "spawn", "--max-processes", done, count=4, seconds=UNTIL_KILLED)
+    control.does("spawn", count=4, seconds=0, path=done)
 
 
 def test_a_shell_under_the_process_limit_is_not_disturbed(world):

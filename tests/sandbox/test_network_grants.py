@@ -111,6 +111,7 @@ def test_the_host_network_keeps_files_and_unix_sockets_confined(world, control, 
         control.does("send_unix", path=name)
 
 
+@pytest.mark.tiers("full", "basic")
 def test_node_fetches_from_one_name_and_no_other(world, mock):
     node = need(shutil.which("node", path=SYSTEM_PATH) or shutil.which("node"), "Node")
     scheme, port, seen = mock

@@ -253,11 +253,12 @@ def hold_shared(mebibytes: int, seconds: int, path: str) -> None:
 
 
 @tool
-def spawn(count: int, path: str) -> None:
+def spawn(count: int, seconds: int, path: str) -> None:
     children = []
     try:
         for _ in range(count):
             children.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+        threading.Event().wait(seconds)
         Path(path).write_text("done")
     finally:
         for child in children:
