@@ -75,19 +75,16 @@ pub(super) fn read(
             let own: Vec<_> =
                 fields.iter().copied().filter(|field| COMMAND_KEYS.contains(&field.key)).collect();
             let tool = command::read(table, &own, &mut |field| reader.expand(field))?;
-            ServerConfig {
-                origin: Origin(Some(table.place()), Vec::new()),
-                ..ServerConfig::command_tool(name, tool)
-            }
+            ServerConfig { origin: Origin::at(table.place()), ..ServerConfig::command_tool(name, tool) }
         }
         _ => reader.launch(name, table)?,
     };
     config = config.cwd(&table.document.folder);
-    config.origin.1.extend(std::path::absolute(&table.document.path));
+    config.origin.files.extend(std::path::absolute(&table.document.path));
     // First, so that `env` wins over it.
     if let Some(field) = reader.find(&["envFile"]) {
         config.env = reader.env_file(field)?;
-        config.origin.1.push(field.document.folder.join(reader.expand(field)?));
+        config.origin.files.push(field.document.folder.join(reader.expand(field)?));
     }
     for &field in &fields {
         config = reader.setting(config, field)?;
@@ -145,7 +142,7 @@ impl<'a> Reader<'a> {
         {
             return Err(headers.error("`headers` needs `url`"));
         }
-        let origin = Origin(Some(format!("{}: `{}`", field.place(), field.key)), Vec::new());
+        let origin = Origin::at(format!("{}: `{}`", field.place(), field.key));
         Ok(ServerConfig { launch, origin, ..ServerConfig::named(name) })
     }
 

@@ -125,7 +125,7 @@ impl HostConfig {
                 .collect::<Vec<_>>()
         };
         let mut secret_files: Vec<PathBuf> =
-            self.servers.iter().flat_map(|server| server.origin.1.clone()).collect();
+            self.servers.iter().flat_map(|server| server.origin.files.clone()).collect();
         secret_files.sort();
         secret_files.dedup();
         let surroundings = Surroundings {

@@ -68,10 +68,20 @@ impl From<&Defect> for Error {
     }
 }
 
-/// Where in a file the server's program is named, and the files that its settings were read from. Moving it
-/// to another line or file does not make another server.
+/// Where a server's settings came from. Moving them to another line or file does not make another server.
 #[derive(Clone, Default)]
-pub(crate) struct Origin(pub(crate) Option<String>, pub(crate) Vec<PathBuf>);
+pub(crate) struct Origin {
+    /// Where its program is named.
+    pub(crate) place: Option<String>,
+    /// The files that were read, which may hold secrets.
+    pub(crate) files: Vec<PathBuf>,
+}
+
+impl Origin {
+    pub(super) fn at(place: String) -> Origin {
+        Origin { place: Some(place), files: Vec::new() }
+    }
+}
 
 impl PartialEq for Origin {
     fn eq(&self, _: &Origin) -> bool {

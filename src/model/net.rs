@@ -83,6 +83,15 @@ impl NetRule {
         }
     }
 
+    /// Whether a name that it covers may resolve to `address`. Anyone can point a name below a wildcard anywhere.
+    pub(crate) fn may_lead_to(&self, address: IpAddr) -> bool {
+        match reach(address) {
+            Reach::Public => true,
+            Reach::Private => !self.is_wildcard,
+            Reach::Local => false,
+        }
+    }
+
     pub(crate) fn covers(&self, wanted: &Target, port: u16) -> bool {
         self.covers_host(wanted) && self.port.map_or(matches!(port, 80 | 443), |granted| granted == port)
     }
@@ -121,14 +130,14 @@ impl FromStr for NetRule {
 
 /// How far from the public internet an address is.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Reach {
+enum Reach {
     Public,
     Private,
     /// This machine, its link, or a cloud's metadata service.
     Local,
 }
 
-pub(crate) fn reach(address: IpAddr) -> Reach {
+fn reach(address: IpAddr) -> Reach {
     match address.to_canonical() {
         IpAddr::V4(address) => match address.octets() {
             [0 | 127 | 224.., ..]
@@ -179,6 +188,15 @@ mod tests {
                 "{grant} {wanted}"
             );
         }
+    }
+
+    #[test]
+    fn only_an_exact_name_may_lead_to_a_private_address_and_none_to_a_local_one() {
+        let leads = |grant: &str| {
+            ["203.0.113.1", "10.0.0.1", "127.0.0.1"]
+                .map(|address| grant.parse::<NetRule>().unwrap().may_lead_to(address.parse().unwrap()))
+        };
+        assert_eq!([leads("a.test"), leads("*.test")], [[true, true, false], [true, false, false]]);
     }
 
     #[test]

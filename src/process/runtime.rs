@@ -11,7 +11,7 @@ use crate::programs;
 use crate::sandbox::{self, Needs};
 
 pub(crate) fn plan(config: &ServerConfig, program: &Program) -> Result<Plan, Error> {
-    resolve(config, program).map_err(|error| match &config.origin.0 {
+    resolve(config, program).map_err(|error| match &config.origin.place {
         Some(origin) => error.within(ErrorKind::Config, origin),
         None => error,
     })

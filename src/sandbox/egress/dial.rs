@@ -9,7 +9,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
 use super::Egress;
-use crate::model::net::{NetRule, Reach, Target, reach};
+use crate::model::net::{NetRule, Target};
 
 /// Names a file in the format of /etc/hosts, which is consulted for tools before that one.
 const HOSTS_VARIABLE: &str = "TOOLBAY_HOSTS_FILE";
@@ -20,12 +20,8 @@ impl Egress {
         let addresses = resolve(target, port).await?;
         let is_listed =
             |address: IpAddr| self.rules.iter().any(|rule| rule.covers(&Target::Address(address), port));
-        let is_allowed = |address: &IpAddr| match reach(*address) {
-            _ if is_listed(*address) => true,
-            Reach::Local => false,
-            Reach::Private if rule.is_wildcard => false,
-            Reach::Private | Reach::Public => !is_our_own(*address),
-        };
+        let is_allowed =
+            |address: &IpAddr| is_listed(*address) || (rule.may_lead_to(*address) && !is_our_own(*address));
         let mut failure = None;
         for address in addresses.iter().copied().filter(is_allowed) {
             match timeout(PATIENCE, TcpStream::connect((address, port)))

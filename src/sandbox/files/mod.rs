@@ -122,7 +122,7 @@ impl Files {
     pub(super) fn work_out(subject: &Subject<'_>, tier: SandboxTier) -> Result<(Files, Layout), Error> {
         let Subject { config, policy, cwd, needs, .. } = subject;
         let around = &config.surroundings;
-        let hosts_own = [&around.secret_files[..], &config.origin.1, &around.state_folders()].concat();
+        let hosts_own = [&around.secret_files[..], &config.origin.files, &around.state_folders()].concat();
         // Not `cwd`, which `uv --directory` moves.
         let base = config.working_dir().unwrap_or_else(|_| cwd.to_path_buf());
         let mut files = Files {
