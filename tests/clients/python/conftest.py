@@ -19,7 +19,12 @@ def front(request):
     return request.param
 
 
+def applies(item):
+    return not (item.get_closest_marker("handshake_only") and item.callspec.params["front"].stateless)
+
+
 def pytest_collection_modifyitems(items):
+    items[:] = filter(applies, items)
     for item in items:
         if inspect.iscoroutinefunction(item.obj):
             item.obj = with_deadline(item.obj)

@@ -59,9 +59,8 @@ async def test_elicitation_by_url(asked, front):
     assert params.elicitation_id or front.stateless
 
 
-async def test_the_client_s_error_reaches_the_tool(asked, front):
-    if front.stateless:
-        pytest.skip("a stateless client has no way to answer with an error")
+@pytest.mark.handshake_only("a stateless client has no way to answer with an error")
+async def test_the_client_s_error_reaches_the_tool(asked):
     _, text = await answered(asked, "cope", ErrorData(code=-1, message="the user said no"))
     assert text == "-1: the user said no"
 
@@ -74,9 +73,8 @@ async def test_answers_find_their_requests_in_any_order(asked):
     assert await calls == ["FIRST SECOND", "parrot said THIRD"]
 
 
-async def test_cancelling_a_call_withdraws_its_request(asked, front):
-    if front.stateless:
-        pytest.skip("nothing is in flight while a stateless client has a question open")
+@pytest.mark.handshake_only("nothing is in flight while a stateless client has a question open")
+async def test_cancelling_a_call_withdraws_its_request(asked):
     host, requests = asked
     call = asyncio.create_task(host.text("elicit"))
     _, answer = await requests.take()

@@ -43,9 +43,8 @@ async def test_logs_follow_the_level(front):
         assert await levels("quiet") == ["error"]
 
 
+@pytest.mark.handshake_only("a stateless client hears only the logs of its own calls")
 async def test_a_log_outside_any_call_names_its_server(host):
-    if host.front.stateless:
-        pytest.skip("a stateless client hears only the logs of its own calls")
     await host.text("announce", text="hear ye")
     assert (await host.logged("hear ye")).logger == "lifecycle"
 
