@@ -1,7 +1,7 @@
 //! A tool host for AI agents. It runs tools written in any language as sandboxed, supervised child processes.
 //!
 //! A [`Host`] joins several servers into one catalog. A [`Session`] is one agent's view of it, and makes
-//! calls through the pipeline: visibility, argument checks, middleware. A [`Manager`] runs a single server
+//! calls through the pipeline: visibility, argument checks, middleware, approval. A [`Manager`] runs a single server
 //! and can be used alone.
 //!
 //! ```
@@ -27,6 +27,8 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("toolbay runs on Linux only");
 
+#[cfg(all(feature = "cli", feature = "http"))]
+mod api;
 mod call;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -38,6 +40,7 @@ mod host;
 #[cfg(all(feature = "cli", feature = "http"))]
 mod http;
 mod jsonrpc;
+mod ledger;
 mod manager;
 #[cfg(feature = "cli")]
 mod mcp;
@@ -45,17 +48,19 @@ mod model;
 mod process;
 mod programs;
 mod sandbox;
+#[cfg(feature = "http")]
+mod web_client;
 
-pub use call::{Call, CallEvent, Outcome, Pause, PauseKind};
-pub use config::{CommandTool, HostConfig, Protocol, Sandbox, ServerConfig, Share};
-pub use host::{Host, Session, SessionEvent, SessionEvents, SessionOptions};
+pub use call::{Call, CallEvent, Outcome, Pause};
+pub use config::{CommandTool, DeclaredTools, HostConfig, Protocol, Sandbox, ServerConfig, Share, Webhook};
+pub use host::{Host, Pending, Session, SessionEvent, SessionEvents, SessionOptions, Update, Updates};
 pub use manager::{
     Intercept, Manager, ResourceWatch, ServerEvent, ServerEvents, ServerState, ServerStatus, Verdict,
 };
 pub use model::{
-    Capabilities, Catalog, Error, ErrorKind, InputKind, InputRequest, Json, LogLevel, LogRecord, Middleware,
-    Progress, Prompt, Reply, Request, Resource, ResourceTemplate, StreamEnd, StreamHeader, StreamKind,
-    TaskSupport, Tool, Visibility,
+    CallRecord, CallState, Capabilities, Catalog, Decision, Error, ErrorKind, InputKind, InputRequest, Json,
+    LogLevel, LogRecord, Middleware, PauseKind, Progress, Prompt, Receipt, Reply, Request, Resource,
+    ResourceTemplate, StreamEnd, StreamHeader, StreamKind, TaskSupport, Tool, Visibility,
 };
 pub use sandbox::SandboxTier;
 

@@ -83,6 +83,17 @@ impl<T> Sender<T> {
         lock(&self.0.state).is_closed
     }
 
+    /// Waits until the receiver is gone.
+    pub(crate) async fn closed(&self) {
+        loop {
+            let drained = self.0.drained.notified();
+            if self.is_closed() {
+                return;
+            }
+            drained.await;
+        }
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         lock(&self.0.state).bytes < CAPACITY
     }

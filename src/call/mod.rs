@@ -5,16 +5,18 @@ pub(crate) mod mailbox;
 mod pause;
 
 use std::fmt;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::oneshot;
 
 pub(crate) use self::assemble::{Assembler, Collector};
 use self::mailbox::{Receiver, Sender, mailbox};
-pub(crate) use self::pause::OpenPause;
-pub use self::pause::{Pause, PauseKind};
+pub use self::pause::Pause;
+pub(crate) use self::pause::{OpenPause, PauseWatch};
 use crate::model::{
-    Error, ErrorKind, InputRequest, LogRecord, Progress, Reply, StreamEnd, StreamHeader, Visibility,
+    Error, ErrorKind, InputRequest, LogRecord, Progress, Reply, StreamEnd, StreamHeader, Visibility, lock,
 };
 
 /// Something that happened in a call. The last event is always `Reply`, `End` or `Failed`.
@@ -29,6 +31,8 @@ pub enum CallEvent {
     Visibility(Visibility),
     /// The tool expects to take long, and gave this status line.
     Detached(String),
+    /// The call is in the ledger under this id, and goes on if its handle is dropped.
+    Recorded(String),
     /// The call waits for answers.
     Paused(Pause),
     /// The result comes as chunks.
@@ -56,7 +60,7 @@ impl CallEvent {
             CallEvent::Visibility(change) => change.weight(),
             CallEvent::Paused(pause) => pause.requests().iter().map(InputRequest::weight).sum(),
             CallEvent::Chunk(chunk) => chunk.len(),
-            CallEvent::Stream(_) | CallEvent::End(_) | CallEvent::Reply(_) | CallEvent::Failed(_) => 0,
+            _ => 0,
         }
     }
 }
@@ -71,7 +75,8 @@ pub enum Outcome {
     Pending(Pause),
 }
 
-/// A call in progress. It runs whether or not anyone waits on it; dropping the handle cancels it.
+/// A call in progress. It runs whether or not anyone waits on it. Dropping the handle cancels it, unless it has been
+/// [recorded](CallEvent::Recorded).
 #[must_use = "dropping a call cancels it"]
 pub struct Call {
     events: Receiver<CallEvent>,
@@ -97,10 +102,19 @@ impl Call {
         let last_word = LastWord { events: sender.clone(), event: None };
         tokio::spawn(async move {
             let mut last_word = last_word;
+            let on_cancel = OnCancel::default();
             let ending = tokio::select! {
                 biased;
-                _ = cancelled => Err(Error::new(ErrorKind::Cancelled, "the call was cancelled")),
-                ending = work(Responder(sender)) => ending,
+                cancelled = cancelled => Err(cancelled.is_ok()),
+                ending = work(Responder { events: sender, on_cancel: on_cancel.clone() }) => Ok(ending),
+            };
+            let ending = match ending {
+                Ok(ending) => ending,
+                Err(was_asked_for) => {
+                    let undo = lock(&on_cancel).take().filter(|_| was_asked_for);
+                    let undone = OptionFuture::from(undo).await.unwrap_or(Ok(()));
+                    undone.and(Err(Error::new(ErrorKind::Cancelled, "the call was cancelled")))
+                }
             };
             last_word.event = Some(match ending {
                 Ok(Ending::Whole(reply)) => CallEvent::Reply(reply),
@@ -121,6 +135,13 @@ impl Call {
         Some(event)
     }
 
+    /// For readers that stop at the last event.
+    pub(crate) async fn next_or_over(&mut self) -> CallEvent {
+        self.next()
+            .await
+            .unwrap_or_else(|| CallEvent::Failed(Error::new(ErrorKind::Cancelled, "the call is over")))
+    }
+
     /// Waits until the call ends or pauses, skipping other events and joining a stream of up to 64 MiB
     /// into one reply. After a pause, call it again. Cancel-safe.
     pub async fn outcome(&mut self) -> Result<Outcome, Error> {
@@ -129,7 +150,7 @@ impl Call {
                 Ok(Some(CallEvent::Reply(reply))) => return Ok(Outcome::Done(reply)),
                 Ok(Some(CallEvent::Paused(pause))) => return Ok(Outcome::Pending(pause)),
                 Ok(Some(CallEvent::Failed(error))) | Err(error) => {
-                    self.cancel();
+                    self.cancel = None;
                     return Err(error);
                 }
                 Ok(_) => {}
@@ -138,7 +159,8 @@ impl Call {
         Err(Error::new(ErrorKind::InvalidInput, "the call's outcome was taken already"))
     }
 
-    /// Waits for the whole result, refusing whatever the tool asks on the way.
+    /// Waits for the whole result, refusing whatever the tool asks on the way. What has a receipt is left for
+    /// someone else to answer, however long that takes.
     pub async fn reply(mut self) -> Result<Reply, Error> {
         loop {
             if let Outcome::Done(reply) = self.outcome().await? {
@@ -149,7 +171,7 @@ impl Call {
 
     /// Tells the tool to stop. The call ends as [`ErrorKind::Cancelled`], unless it has ended already.
     pub fn cancel(&mut self) {
-        self.cancel = None;
+        self.cancel.take().map(|cancel| cancel.send(()));
     }
 }
 
@@ -174,16 +196,37 @@ impl Drop for LastWord {
 }
 
 /// Where a running call reports its events.
-pub(crate) struct Responder(Sender<CallEvent>);
+pub(crate) struct Responder {
+    events: Sender<CallEvent>,
+    on_cancel: OnCancel,
+}
+
+type OnCancel = Arc<Mutex<Option<BoxFuture<'static, Result<(), Error>>>>>;
 
 impl Responder {
     /// Waits until the caller has read enough for another event to fit.
     pub(crate) async fn room(&self) {
-        self.0.room().await;
+        self.events.room().await;
     }
 
     pub(crate) fn send(&self, event: CallEvent) {
         let weight = event.weight();
-        self.0.send(event, weight);
+        self.events.send(event, weight);
+    }
+
+    /// Sends another call's event, or turns its last into this call's ending.
+    pub(crate) fn relay(&self, event: CallEvent) -> Result<Option<Ending>, Error> {
+        match event {
+            CallEvent::Reply(reply) => return Ok(Some(Ending::Whole(reply))),
+            CallEvent::End(end) => return Ok(Some(Ending::Streamed(end))),
+            CallEvent::Failed(error) => return Err(error),
+            event => self.send(event),
+        }
+        Ok(None)
+    }
+
+    /// What [`Call::cancel`] must do beside dropping the work, and dropping the handle must not.
+    pub(crate) fn on_cancel(&self, undo: impl Future<Output = Result<(), Error>> + Send + 'static) {
+        *lock(&self.on_cancel) = Some(Box::pin(undo));
     }
 }

@@ -6,24 +6,15 @@ use std::time::SystemTime;
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::model::limits::{KIB, MAX_MESSAGE, Size};
-use crate::model::{Answer, Error, ErrorKind, Fault, InputRequest, Json, code, lock};
-
-/// All of a pause's answers travel in one message.
-const MAX_ANSWERS: usize = MAX_MESSAGE - 256 * KIB;
-
-/// Why a call is waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PauseKind {
-    /// The running tool asked for input.
-    Input,
-}
+use crate::model::limits::{MAX_ANSWERS, Size};
+use crate::model::*;
 
 /// A call waiting for answers. Its timeout stands still meanwhile.
 ///
 /// The call goes on once every request is answered or refused. Dropping the last clone refuses those
 /// that are left, so a forgotten pause does not hang the call.
+///
+/// A recorded call's pause has [`receipts`](Pause::receipts), which stay open when it is dropped.
 #[derive(Clone)]
 pub struct Pause(Arc<State>);
 
@@ -32,7 +23,16 @@ struct State {
     expires_at: SystemTime,
     closed: CancellationToken,
     answering: Mutex<Answering>,
+    recorded: Option<Recorded>,
 }
+
+struct Recorded {
+    receipts: Vec<Receipt>,
+    /// Takes each answer to the ledger, with its receipt's id.
+    forward: Forward,
+}
+
+type Forward = Box<dyn Fn(&str, Decision) + Send + Sync>;
 
 type Resume = Box<dyn FnOnce(Vec<Answer>) + Send>;
 
@@ -46,24 +46,73 @@ pub(crate) struct OpenPause {
     _close: DropGuard,
 }
 
+/// Tells when a pause closes, without keeping it from being dropped.
+pub(crate) struct PauseWatch(CancellationToken);
+
+impl PauseWatch {
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.is_cancelled()
+    }
+
+    pub(crate) async fn closed(&self) {
+        self.0.cancelled().await;
+    }
+}
+
 impl Pause {
     pub(crate) fn open(
         requests: Vec<InputRequest>,
         expires_at: SystemTime,
         resume: impl FnOnce(Vec<Answer>) + Send + 'static,
     ) -> (Pause, OpenPause) {
+        Pause::new(requests, expires_at, Some(Box::new(resume)), None)
+    }
+
+    pub(crate) fn recorded(
+        receipts: Vec<Receipt>,
+        caller: &Capabilities,
+        forward: impl Fn(&str, Decision) + Send + Sync + 'static,
+    ) -> (Pause, OpenPause) {
+        let requests = receipts.iter().filter_map(|receipt| receipt.request_for(caller)).collect();
+        let expires_at =
+            receipts.iter().map(|receipt| receipt.expires_at).min().unwrap_or_else(SystemTime::now);
+        Pause::new(requests, expires_at, None, Some(Recorded { receipts, forward: Box::new(forward) }))
+    }
+
+    fn new(
+        requests: Vec<InputRequest>,
+        expires_at: SystemTime,
+        resume: Option<Resume>,
+        recorded: Option<Recorded>,
+    ) -> (Pause, OpenPause) {
         let closed = CancellationToken::new();
-        let answering = Answering { outcomes: vec![None; requests.len()], resume: Some(Box::new(resume)) };
+        let answering = Answering { outcomes: vec![None; requests.len()], resume };
         let open = OpenPause { _close: closed.clone().drop_guard() };
-        (Pause(Arc::new(State { requests, expires_at, closed, answering: Mutex::new(answering) })), open)
+        (
+            Pause(Arc::new(State {
+                requests,
+                expires_at,
+                closed,
+                answering: Mutex::new(answering),
+                recorded,
+            })),
+            open,
+        )
     }
 
     /// Why the call is waiting.
     pub fn kind(&self) -> PauseKind {
-        PauseKind::Input
+        self.receipts().first().map_or(PauseKind::Input, |receipt| receipt.kind)
     }
 
-    /// What it is waiting for.
+    /// What the ledger holds of it, to be answered with [`Session::answer`](crate::Session::answer) by anyone who
+    /// may. Empty if the call is not recorded.
+    pub fn receipts(&self) -> &[Receipt] {
+        self.0.recorded.as_ref().map_or(&[], |recorded| &recorded.receipts)
+    }
+
+    /// What the caller is asked. For a recorded call, these are the receipts that it may answer and has the
+    /// capability for, keyed by their ids; an approval comes as an elicitation.
     pub fn requests(&self) -> &[InputRequest] {
         &self.0.requests
     }
@@ -80,10 +129,13 @@ impl Pause {
         if !result.is_object() {
             return Err(Error::new(ErrorKind::InvalidInput, "an answer must be a JSON object"));
         }
+        if let Some(receipt) = self.receipts().iter().find(|receipt| receipt.id == key) {
+            Decision::response(Ok(result.clone())).ruling(receipt)?;
+        }
         self.settle(key, Ok(result))
     }
 
-    /// Tells the tool that one request will not be answered, and why.
+    /// Tells the tool that one request will not be answered, and why. An approval is left to others.
     pub fn refuse(&self, key: &str, reason: &str) -> Result<(), Error> {
         self.settle(key, Err(Fault::new(code::REFUSED, reason)))
     }
@@ -91,6 +143,18 @@ impl Pause {
     /// Waits until answers are no longer wanted, because the call went on or ended. Cancel-safe.
     pub async fn closed(&self) {
         self.0.closed.cancelled().await;
+    }
+
+    pub(crate) fn watch(&self) -> PauseWatch {
+        PauseWatch(self.0.closed.clone())
+    }
+
+    pub(crate) fn asks_a_person(&self) -> bool {
+        self.requests().iter().any(|request| request.kind == InputKind::Elicitation)
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        lock(&self.0.answering).outcomes.iter().all(Option::is_some)
     }
 
     /// Passes on the word of a client that will not answer again. If it is no use, the tool is told why.
@@ -110,7 +174,7 @@ impl Pause {
         match &answering.outcomes[index] {
             Some(first) if *first == outcome => return Ok(()),
             Some(_) => {
-                return Err(Error::new(ErrorKind::InvalidInput, format!("`{key}` was answered already")));
+                return Err(Error::new(ErrorKind::AlreadyAnswered, format!("`{key}` was answered already")));
             }
             None if self.0.closed.is_cancelled() => {
                 return Err(Error::new(ErrorKind::Expired, "the call is no longer waiting for an answer"));
@@ -121,6 +185,9 @@ impl Pause {
         if answering.outcomes.iter().flatten().chain([&outcome]).map(size).sum::<usize>() > MAX_ANSWERS {
             let message = format!("the answers are over the limit of {}", Size::of(MAX_ANSWERS));
             return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        if let Some(recorded) = &self.0.recorded {
+            (recorded.forward)(key, Decision::response(outcome.clone()));
         }
         answering.outcomes[index] = Some(outcome);
         if answering.outcomes.iter().all(Option::is_some) {
@@ -151,6 +218,9 @@ impl Drop for State {
 
 impl fmt::Debug for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pause").field("requests", &self.0.requests).finish_non_exhaustive()
+        f.debug_struct("Pause")
+            .field("requests", &self.0.requests)
+            .field("receipts", &self.receipts())
+            .finish_non_exhaustive()
     }
 }

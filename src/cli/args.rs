@@ -39,6 +39,22 @@ pub(super) enum Command {
     Call(Call),
     /// Start every server and report what is wrong
     Check(Source),
+    /// List the calls that wait for an approval, a result or an answer
+    Pending(Listing),
+    /// Let a pending call run
+    Approve(Answering),
+    /// Refuse a pending call, or decline its question
+    Deny(Answering),
+    /// Answer a pending call's question
+    Answer {
+        #[command(flatten)]
+        receipt: Answering,
+        /// The form's values; @FILE reads a file, and @- standard input
+        #[arg(value_name = "JSON")]
+        answer: String,
+    },
+    /// Print the record of who called, who answered, and what ran
+    Audit(Listing),
     /// Show what the sandbox can enforce on this machine
     Doctor,
 }
@@ -57,7 +73,7 @@ pub(super) struct SourceOptions {
     /// The config file, in place of SOURCE
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// Where to keep cached catalogs, tokens and servers' homes [default: a folder for this config under XDG_STATE_HOME]
+    /// Where to keep the ledger, cached catalogs, tokens and servers' homes [default: a folder for this config under XDG_STATE_HOME]
     #[arg(long, value_name = "DIR", env = "TOOLBAY_STATE")]
     pub(super) state: Option<PathBuf>,
     #[command(flatten)]
@@ -102,8 +118,63 @@ pub(super) struct Call {
     /// Print the whole result as MCP has it
     #[arg(long)]
     pub(super) json: bool,
+    /// Name the call, so that repeating the command gives the first outcome
+    #[arg(long)]
+    pub(super) id: Option<String>,
+    /// Wait for an approval or an answer, instead of exiting with status 3
+    #[arg(long)]
+    pub(super) wait: bool,
     #[command(flatten)]
     pub(super) options: SourceOptions,
+}
+
+#[derive(Args, Clone)]
+pub(super) struct Ledgers {
+    /// The config or tool file that the host was given
+    #[arg(long, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// The host's state folder
+    #[arg(long, value_name = "DIR", env = "TOOLBAY_STATE")]
+    pub(super) state: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Listing {
+    /// The config or tool file that the host was given [default: toolbay.toml, or without one, all]
+    #[arg(value_name = "SOURCE", conflicts_with = "config")]
+    source: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    #[command(flatten)]
+    ledgers: Ledgers,
+}
+
+#[derive(Args)]
+pub(super) struct Answering {
+    /// The receipt, as `toolbay pending` lists it
+    pub(super) id: String,
+    /// Who decided, for the record [default: $USER]
+    #[arg(long, value_name = "NAME")]
+    pub(super) by: Option<String>,
+    /// Why, for the record; the caller is told the reason for a denial
+    #[arg(long, value_name = "TEXT")]
+    pub(super) reason: Option<String>,
+    #[command(flatten)]
+    pub(super) ledgers: Ledgers,
+}
+
+impl Listing {
+    pub(super) fn ledgers(&self) -> Ledgers {
+        Ledgers { config: self.source.clone().or(self.ledgers.config.clone()), ..self.ledgers.clone() }
+    }
+}
+
+impl Ledgers {
+    pub(super) fn source(&self) -> Source {
+        let Ledgers { config, state } = self.clone();
+        Source { source: None, options: SourceOptions { config, state, grants: Grants::default() } }
+    }
 }
 
 impl Cli {
@@ -133,8 +204,12 @@ impl Source {
     pub(super) fn load(&self) -> Result<HostConfig, Error> {
         let config = HostConfig::load(self.path()?)?;
         config.warnings().iter().for_each(stderr::warning);
+        self.options.place(config, self.state_folder()?)
+    }
+
+    pub(super) fn state_folder(&self) -> Result<Option<PathBuf>, Error> {
         let file = self.file()?;
-        self.options.place(config, &file, &[file.clone().into()])
+        Ok(self.options.state_folder(&file, &[file.clone().into()]))
     }
 
     /// The source by its canonical path.
@@ -151,20 +226,25 @@ impl Serve {
         let name = to_server_name(&program.file_name().unwrap_or_default().to_string_lossy());
         let server = ServerConfig::command(name, &self.command).protocol(Protocol::Mcp).prefix("");
         let identity = [&[std::env::current_dir().unwrap_or_default().into()], &self.command[..]].concat();
-        self.source.options.place(HostConfig::new().server(server), program, &identity)
+        let options = &self.source.options;
+        options.place(HostConfig::new().server(server), options.state_folder(program, &identity))
     }
 }
 
 impl SourceOptions {
-    /// Applies the flags, and gives the config its state folder, which by default is named after `source` and unique to `identity`.
-    fn place(&self, config: HostConfig, source: &Path, identity: &[OsString]) -> Result<HostConfig, Error> {
+    /// Applies the flags.
+    fn place(&self, config: HostConfig, state_folder: Option<PathBuf>) -> Result<HostConfig, Error> {
+        self.grants.apply(state_folder.into_iter().fold(config, HostConfig::state_dir))
+    }
+
+    /// By default it is named after `source`, and unique to `identity`.
+    fn state_folder(&self, source: &Path, identity: &[OsString]) -> Option<PathBuf> {
         let default = || {
             let label = to_server_name(&source.file_stem().unwrap_or_default().to_string_lossy());
             let digest = crypto::digest(identity.iter().map(|part| part.as_bytes()));
             Some(state_root()?.join(format!("{label}-{}", &digest[..16])))
         };
-        let folder = self.state.as_ref().and_then(|folder| std::path::absolute(folder).ok()).or_else(default);
-        self.grants.apply(folder.into_iter().fold(config, HostConfig::state_dir))
+        self.state.as_ref().and_then(|folder| std::path::absolute(folder).ok()).or_else(default)
     }
 }
 

@@ -8,8 +8,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::args::{self, Source, mistake};
 use super::stdout::Stdout;
-use super::{Status, questions, stderr, stop_signal, values};
-use crate::call::{Assembler, CallEvent, Collector};
+use super::{Status, questions, receipts, stderr, stop_signal, values};
+use crate::call::{Assembler, CallEvent, Collector, Pause};
 use crate::config::Principal;
 use crate::host::{Host, SessionOptions};
 use crate::model::limits::{MAX_MESSAGE, Size};
@@ -18,14 +18,14 @@ use crate::model::*;
 pub(super) async fn run(args: args::Call) -> Result<Status, Error> {
     let (source, tool, words) = split(&args.words)?;
     let base = args.args.as_deref().map_or(Ok(Json::EMPTY_OBJECT), read_arguments)?;
-    let host = Host::new(Source { source: source.map(Into::into), options: args.options }.load()?)?;
+    let host = Host::brief(Source { source: source.map(Into::into), options: args.options }.load()?)?;
     let stop = stop_signal()?;
     let call = async {
-        let session = host.session_with(
-            SessionOptions::new().principal(Principal::LOCAL).capabilities(questions::capabilities()),
-        );
-        let arguments = values::arguments(session.tool(tool).await?.input_schema(), base, words)?;
-        let mut call = session.call(Request::tool(tool, arguments));
+        let session = host.session_with(SessionOptions::new().principal(Principal::LOCAL).joining_retries());
+        let tool = session.tool(tool).await?;
+        let request = Request::tool(tool.name(), values::arguments(tool.input_schema(), base, words)?);
+        let mut call =
+            session.call(Request { id: args.id, ..request.capabilities(questions::capabilities(&tool)) });
         let mut printer = Printer {
             stdout: Stdout::new(),
             as_json: args.json,
@@ -33,6 +33,14 @@ pub(super) async fn run(args: args::Call) -> Result<Status, Error> {
         };
         let mut status = Status::ToolError;
         while let Some(event) = call.next().await {
+            if let CallEvent::Paused(pause) = &event
+                && is_left_to_others(pause)
+            {
+                printer.show_pending(pause, args.wait).await?;
+                if !args.wait {
+                    return Ok(Status::Pending);
+                }
+            }
             status = printer.show(event).await?.unwrap_or(status);
         }
         Ok(status)
@@ -45,6 +53,11 @@ pub(super) async fn run(args: args::Call) -> Result<Status, Error> {
     // Where the server's stderr was shown as it came, the error need not repeat it.
     let is_shown = tracing::enabled!(target: "toolbay::output", tracing::Level::INFO);
     result.map_err(|error: Error| if is_shown { error.with_stderr(String::new()) } else { error })
+}
+
+fn is_left_to_others(pause: &Pause) -> bool {
+    !pause.receipts().is_empty()
+        && (pause.requests().is_empty() || (pause.asks_a_person() && !questions::has_person()))
 }
 
 /// Splits `[SOURCE] TOOL [KEY=VALUE]...`.
@@ -62,6 +75,12 @@ fn split(words: &[String]) -> Result<(Option<&str>, &str, &[String]), Error> {
 }
 
 fn read_arguments(given: &str) -> Result<Json, Error> {
+    let arguments = read_json("--args", given)?;
+    if arguments.is_object() { Ok(arguments) } else { Err(mistake("--args must be a JSON object")) }
+}
+
+/// `given` is JSON, or names a file of it after an `@`.
+pub(super) fn read_json(what: &str, given: &str) -> Result<Json, Error> {
     let read = |source: Box<dyn Read>| {
         let mut text = Vec::new();
         source.take(MAX_MESSAGE as u64 + 1).read_to_end(&mut text).map(|_| text)
@@ -71,13 +90,12 @@ fn read_arguments(given: &str) -> Result<Json, Error> {
         Some(path) => std::fs::File::open(path).and_then(|file| read(Box::new(file))),
         None => Ok(given.into()),
     };
-    let text = text.map_err(|error| mistake(format!("cannot read --args {given}: {error}")))?;
+    let text = text.map_err(|error| mistake(format!("cannot read {what} {given}: {error}")))?;
     if text.len() > MAX_MESSAGE {
-        return Err(mistake(format!("--args is over the limit of {}", Size::of(MAX_MESSAGE))));
+        return Err(mistake(format!("{what} is over the limit of {}", Size::of(MAX_MESSAGE))));
     }
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec();
-    let arguments = Json::parse(text).map_err(|error| error.within(ErrorKind::InvalidInput, "--args"))?;
-    if arguments.is_object() { Ok(arguments) } else { Err(mistake("--args must be a JSON object")) }
+    Json::parse(text).map_err(|error| error.within(ErrorKind::InvalidInput, what))
 }
 
 struct Printer {
@@ -142,6 +160,22 @@ impl Printer {
             _ => {}
         }
         Ok(None)
+    }
+
+    async fn show_pending(&mut self, pause: &Pause, will_wait: bool) -> Result<(), Error> {
+        let Some(first) = pause.receipts().first() else { return Ok(()) };
+        let how = match first.kind {
+            PauseKind::Approval => format!("toolbay approve {}", first.id),
+            _ => format!("toolbay answer {} JSON", first.id),
+        };
+        let then = if will_wait { "" } else { ", then repeat this command for the outcome" };
+        let receipts: String = pause.receipts().iter().map(receipts::describe).collect();
+        stderr::line(format_args!("{receipts}The call is pending. Run `{how}`{then}."));
+        if self.as_json && !will_wait {
+            let call = json::Object::new().text("id", &first.call).text("state", CallState::Pending.name());
+            self.stdout.line(call.member("pending", &Json::encode(first)?).build().as_str()).await?;
+        }
+        Ok(())
     }
 
     async fn end_stream(&mut self, end: &StreamEnd) -> Result<Status, Error> {

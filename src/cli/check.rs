@@ -8,7 +8,7 @@ use crate::host::Host;
 use crate::model::{Catalog, Error};
 
 pub(super) async fn run(source: Source) -> Result<Status, Error> {
-    let host = Host::new(source.load()?)?;
+    let host = Host::brief(source.load()?)?;
     let mut stdout = Stdout::new();
     let mut status = Status::Success;
     // Each failure is reported with its server below.
@@ -41,8 +41,21 @@ pub(super) async fn run(source: Source) -> Result<Status, Error> {
         stderr::flush();
     }
     host.conflicts().iter().for_each(stderr::warning);
+    for problem in host
+        .idle_approvals()
+        .into_iter()
+        .chain(check_ledger(&host).await.err().map(|error| error.to_string()))
+    {
+        stderr::error(problem);
+        status = Status::Mistake;
+    }
     host.shutdown().await;
     Ok(status)
+}
+
+/// Makes no ledger where there is none yet.
+pub(super) async fn check_ledger(host: &Host) -> Result<(), Error> {
+    if host.ledger().exists() { host.ledger().read(|_| Ok(())).await } else { Ok(()) }
 }
 
 fn summary(catalog: &Catalog) -> String {

@@ -8,6 +8,7 @@ mod grants;
 mod linger;
 mod list;
 mod questions;
+mod receipts;
 mod serve;
 mod stderr;
 mod stdout;
@@ -21,7 +22,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::{Cli, Command};
-use crate::model::{Error, ErrorKind};
+use crate::model::{Decision, Error, ErrorKind};
 
 /// How a command ended.
 #[derive(Clone, Copy)]
@@ -29,13 +30,19 @@ enum Status {
     Success = 0,
     ToolError = 1,
     Mistake = 2,
+    Pending = 3,
     Interrupted = 130,
 }
 
 impl From<&Error> for Status {
     fn from(error: &Error) -> Status {
         match error.kind() {
-            ErrorKind::Config | ErrorKind::NotFound | ErrorKind::InvalidInput => Status::Mistake,
+            ErrorKind::Config
+            | ErrorKind::NotFound
+            | ErrorKind::InvalidInput
+            | ErrorKind::NotAllowed
+            | ErrorKind::AlreadyAnswered
+            | ErrorKind::Conflict => Status::Mistake,
             ErrorKind::Cancelled => Status::Interrupted,
             _ => Status::ToolError,
         }
@@ -71,6 +78,13 @@ async fn run(cli: Cli) -> Result<Status, Error> {
         Command::Serve(args) => serve::run(args).await,
         Command::List(args) => list::run(args).await,
         Command::Call(args) => call::run(args).await,
+        Command::Pending(args) => receipts::pending(args).await,
+        Command::Approve(args) => receipts::answer(args, Decision::approve()).await,
+        Command::Deny(args) => receipts::answer(args, Decision::deny()).await,
+        Command::Answer { receipt, answer } => {
+            receipts::answer(receipt, Decision::result(call::read_json("the answer", &answer)?)).await
+        }
+        Command::Audit(args) => receipts::audit(args).await,
         Command::Doctor => doctor::run().await,
         Command::Check(source) => check::run(source).await,
     }
@@ -87,6 +101,8 @@ fn raise_descriptor_limit() {
 fn stop_signal() -> Result<impl Future<Output = ()>, Error> {
     let listen = |kind| signal(kind).map_err(|error| Error::io("listen for signals", error));
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    // With a handler, a write past the limit on file size fails as on a full disk, instead of killing the host.
+    let _ = listen(SignalKind::from_raw(nix::libc::SIGXFSZ));
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     tokio::spawn(async move {
         let mut next = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };

@@ -7,12 +7,16 @@ use super::values::{Field, is_required};
 use crate::call::Pause;
 use crate::jsonrpc::mcp;
 use crate::model::json::Object;
-use crate::model::{Capabilities, InputKind, Json};
+use crate::model::{Capabilities, InputKind, Json, PauseKind, Tool};
 
-pub(super) fn capabilities() -> Capabilities {
+pub(super) fn has_person() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// A resumable tool's question can be left pending.
+pub(super) fn capabilities(tool: &Tool) -> Capabilities {
     let capabilities = Capabilities::default().with(InputKind::Roots);
-    let has_person = io::stdin().is_terminal() && io::stderr().is_terminal();
-    if has_person { capabilities.with(InputKind::Elicitation) } else { capabilities }
+    if has_person() || tool.is_resumable() { capabilities.with(InputKind::Elicitation) } else { capabilities }
 }
 
 /// Blocks while the person types. Whatever goes unanswered is refused when the pause is dropped.
@@ -20,7 +24,8 @@ pub(super) fn answer(pause: &Pause) {
     for request in pause.requests() {
         let answer = match request.kind {
             InputKind::Roots => std::env::current_dir().ok().map(|folder| mcp::roots([folder])),
-            _ => Some(form(&request.params)),
+            _ if !has_person() => None,
+            _ => Some(form(pause.kind(), &request.params)),
         };
         if let Some(Err(error)) = answer.map(|answer| pause.answer(&request.key, answer)) {
             stderr::warning(error);
@@ -28,10 +33,12 @@ pub(super) fn answer(pause: &Pause) {
     }
 }
 
-fn form(params: &Json) -> Json {
+fn form(kind: PauseKind, params: &Json) -> Json {
     let action = |action| Object::new().text("action", action);
-    stderr::line(format_args!("The tool asks: {}", params.get_text("message").unwrap_or_default()));
-    match read_line("Answer it? [y/N]") {
+    let (opening, prompt) =
+        if kind == PauseKind::Approval { ("", "[y/N]") } else { ("The tool asks: ", "Answer it? [y/N]") };
+    stderr::line(format_args!("{opening}{}", params.get_text("message").unwrap_or_default()));
+    match read_line(prompt) {
         None => return action("cancel").build(),
         Some(reply) if !matches!(reply.to_lowercase().as_str(), "y" | "yes") => {
             return action("decline").build();

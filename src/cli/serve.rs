@@ -10,12 +10,18 @@ use super::{Status, stderr, stop_signal};
 use crate::config::HostConfig;
 use crate::host::Host;
 use crate::mcp;
-use crate::model::Error;
+use crate::model::{Error, ErrorKind};
 
 pub(super) async fn run(args: Serve) -> Result<Status, Error> {
     let stop = stop_signal()?;
     let config = args.load()?;
     let host = Host::new(config.clone())?;
+    // Any other failure may pass, and ordinary calls go on meanwhile.
+    if let Some(too_new) =
+        super::check::check_ledger(&host).await.err().filter(|error| error.kind() == ErrorKind::Config)
+    {
+        return Err(too_new);
+    }
     // Watching begins before any server reads its code, so that no edit falls in between.
     let watch = args.watch.then(|| Watch::new(host.clone(), args.source, config.clone())).transpose()?;
     let _watching = watch.map(|watch| AbortOnDropHandle::new(tokio::spawn(watch.run())));
@@ -38,7 +44,7 @@ pub(super) async fn run(args: Serve) -> Result<Status, Error> {
 
 async fn prepare(host: Host) {
     host.prepare().await;
-    host.conflicts().iter().for_each(stderr::warning);
+    host.conflicts().iter().chain(&host.idle_approvals()).for_each(stderr::warning);
 }
 
 #[cfg(feature = "http")]
@@ -57,6 +63,7 @@ async fn serve_http(
         stderr::warning("tokens cross the network unencrypted, unless a proxy adds TLS");
     }
     stderr::line(format_args!("Serving MCP at http://{}/mcp", server.address()));
+    stderr::line(format_args!("The HTTP API is at http://{}/v1", server.address()));
     server.serve(host, stop).await;
     Ok(())
 }

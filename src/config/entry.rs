@@ -22,8 +22,20 @@ pub(super) enum Dialect {
 const LAUNCH_KEYS: &[&str] = &["run", "mcp", "protomcp", "url"];
 const CLIENT_KEYS: &[&str] =
     &["command", "args", "serverUrl", "httpUrl", "type", "transport", "envFile", "disabled", "enabled"];
-const COMMON_KEYS: &[&str] =
-    &["env", "cwd", "prefix", "timeout", "stop_timeout", "max_result", "retry", "workers", "sandbox"];
+const COMMON_KEYS: &[&str] = &[
+    "env",
+    "cwd",
+    "prefix",
+    "timeout",
+    "stop_timeout",
+    "max_result",
+    "retry",
+    "workers",
+    "sandbox",
+    "approve",
+    "approvers",
+    "approval_expiry",
+];
 const SERVER_KEYS: &[&str] = &[
     "headers",
     "roots",
@@ -32,6 +44,7 @@ const SERVER_KEYS: &[&str] = &[
     "start_timeout",
     "idle_timeout",
     "input_timeout",
+    "max_waiting",
     "ping_timeout",
     "restart_limit",
     "restart_cooldown",
@@ -193,6 +206,10 @@ impl<'a> Reader<'a> {
             "include" => config.include(field.texts()?),
             "exclude" => config.exclude(field.texts()?),
             "retry" => config.retry(field.texts()?),
+            "approve" => config.approve(field.texts()?),
+            "approvers" => config.approvers(super::ledger::approvers(field)?),
+            "approval_expiry" => config.approval_expiry(field.duration()?),
+            "max_waiting" => config.max_waiting(field.count()?),
             "intercept" => config.intercept(field.texts()?),
             _ => config,
         })

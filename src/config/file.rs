@@ -3,16 +3,28 @@
 use super::entry::{self, Dialect};
 use super::tree::{Document, Field, Node};
 use super::vars::{self, Unset};
-use super::{HostConfig, Principal};
+use super::{DeclaredTools, HostConfig, Principal, Webhook};
 use crate::model::names::is_plain;
-use crate::model::{Error, ErrorKind};
+use crate::model::{CALLER, Error, ErrorKind, OPERATOR};
 
-const TOP_KEYS: &[&str] = &["servers", "commands", "principals", "allowed_hosts", "session_timeout"];
+const TOP_KEYS: &[&str] = &[
+    "servers",
+    "commands",
+    "principals",
+    "allowed_hosts",
+    "session_timeout",
+    "declared",
+    "webhook",
+    "retention",
+    "max_ledger",
+    "lease",
+];
 const PRINCIPAL_KEYS: &[&str] = &["token", "operator"];
 
 pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error> {
     let mut config = HostConfig::new();
-    for field in (Field { document, key: "the file", node: root }).table()? {
+    let fields = (Field { document, key: "the file", node: root }).table()?;
+    for &field in &fields {
         match field.key {
             "servers" | "commands" => {
                 let dialect = if field.key == "servers" { Dialect::Server } else { Dialect::Command };
@@ -35,14 +47,35 @@ pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error
                 config.http.allowed_hosts = field.texts()?.into_iter().map(str::to_lowercase).collect()
             }
             "session_timeout" => config.http.session_timeout = Some(field.duration()?),
+            "declared" => config.ledger.declared = DeclaredTools::read(field)?,
+            "webhook" => config.ledger.webhook = Some(Webhook::read(field)?),
+            "retention" => config.ledger.retention = field.duration()?,
+            "max_ledger" => config.ledger.max_size = field.size()?,
+            "lease" => config = config.lease(field.duration()?),
             _ => return Err(field.unknown(TOP_KEYS)),
         }
     }
-    if config.servers.is_empty() {
+    config.warnings.extend(config.ledger.webhook.as_ref().and_then(|webhook| webhook.defect.clone()));
+    warn_of_unknown_approvers(&mut config);
+    // A host may serve declared tools alone, but a file that says nothing at all is a mistake.
+    if fields.is_empty() {
         return Err(Error::new(ErrorKind::Config, format!("{} names no servers", document.path.display()))
             .with_hint("add one, such as:\n  [servers.notes]\n  run = \"notes.py\""));
     }
     Ok(config)
+}
+
+fn warn_of_unknown_approvers(config: &mut HostConfig) {
+    let is_known = |name: &str| {
+        [OPERATOR, CALLER, Principal::LOCAL].contains(&name)
+            || config.http.principals.iter().any(|known| known.name == name)
+    };
+    let named =
+        config.servers.iter().flat_map(|server| &server.approvers).chain(&config.ledger.declared.approvers);
+    let unknown = named
+        .filter(|name| !is_known(name))
+        .map(|name| format!("`approvers` names `{name}`, which is no principal"));
+    config.warnings.extend(unknown);
 }
 
 /// A missing token is an error only for `serve --http`, so that other commands need no secrets.

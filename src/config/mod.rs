@@ -5,6 +5,7 @@ mod command;
 mod entry;
 mod file;
 mod launch;
+mod ledger;
 mod sandbox;
 mod server;
 mod source;
@@ -21,6 +22,8 @@ pub use self::command::CommandTool;
 pub(crate) use self::command::{Piece, Word};
 pub(crate) use self::launch::{Launch, Program};
 pub use self::launch::{Protocol, Share};
+pub(crate) use self::ledger::LedgerConfig;
+pub use self::ledger::{DeclaredTools, Webhook};
 pub use self::sandbox::Sandbox;
 pub use self::server::ServerConfig;
 use self::surroundings::Surroundings;
@@ -36,6 +39,7 @@ pub struct HostConfig {
     pub(crate) warnings: Vec<String>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) http: HttpConfig,
+    pub(crate) ledger: LedgerConfig,
 }
 
 /// Who may use the HTTP front end, and how.
@@ -88,10 +92,41 @@ impl HostConfig {
         self
     }
 
-    /// A folder for what the host keeps between runs. With one, servers' catalogs are cached there, so that
-    /// a server need not start until it is called.
+    /// A folder for what the host keeps between runs. It holds the ledger, without which no call can be recorded, and
+    /// servers' catalogs, so that a server need not start until it is called.
     pub fn state_dir(self, folder: impl Into<PathBuf>) -> HostConfig {
         HostConfig { state_dir: Some(folder.into()), ..self }
+    }
+
+    /// The rules for tools that sessions declare.
+    pub fn declared(mut self, rules: DeclaredTools) -> HostConfig {
+        self.ledger.declared = rules;
+        self
+    }
+
+    /// Where to announce each new receipt.
+    pub fn webhook(mut self, webhook: Webhook) -> HostConfig {
+        self.ledger.webhook = Some(webhook);
+        self
+    }
+
+    /// How long the ledger keeps a call after its end. The default is 30 days.
+    pub fn retention(mut self, retention: Duration) -> HostConfig {
+        self.ledger.retention = retention;
+        self
+    }
+
+    /// The size in bytes at which the ledger refuses new calls. The default is 4 GiB.
+    pub fn max_ledger(mut self, bytes: u64) -> HostConfig {
+        self.ledger.max_size = bytes;
+        self
+    }
+
+    /// How long this host may stall before others give up its running calls. The default is 30 seconds, and the
+    /// least is one.
+    pub fn lease(mut self, lease: Duration) -> HostConfig {
+        self.ledger.lease = lease.max(Duration::from_secs(1));
+        self
     }
 
     /// The servers so far.
@@ -135,6 +170,7 @@ impl HostConfig {
                 .principals
                 .iter()
                 .flat_map(|principal| principal.variables.clone())
+                .chain(self.ledger.webhook.into_iter().flat_map(|webhook| webhook.variables))
                 .collect(),
             secret_files,
             writable: self.servers.iter().flat_map(writable).collect(),

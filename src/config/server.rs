@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::ledger::DAY;
 use super::{CommandTool, Launch, Program, Protocol, Sandbox, Share, Surroundings};
 use crate::model::names::{Globs, SEPARATOR};
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, OPERATOR};
 
 /// Longer durations are cut to this, so that adding one to the clock cannot overflow.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
@@ -32,7 +33,8 @@ pub struct ServerConfig {
     pub(crate) prefix: String,
     pub(crate) timeout: Duration,
     pub(crate) start_timeout: Duration,
-    pub(crate) input_timeout: Duration,
+    pub(crate) input_timeout: Option<Duration>,
+    pub(crate) max_waiting: u32,
     pub(crate) ping_timeout: Duration,
     pub(crate) stop_timeout: Duration,
     pub(crate) restart_limit: u32,
@@ -42,6 +44,9 @@ pub struct ServerConfig {
     pub(crate) exclude: Globs,
     pub(crate) retry: Globs,
     pub(crate) intercept: Globs,
+    pub(crate) approve: Globs,
+    pub(crate) approvers: Vec<String>,
+    pub(crate) approval_expiry: Duration,
     /// Why it cannot start, for a mistake that should cost only this server.
     pub(crate) defect: Option<Defect>,
     pub(crate) origin: Origin,
@@ -134,7 +139,8 @@ impl ServerConfig {
             prefix: format!("{name}{SEPARATOR}"),
             timeout: Duration::from_secs(5 * 60),
             start_timeout: Duration::from_secs(30),
-            input_timeout: Duration::from_secs(60 * 60),
+            input_timeout: None,
+            max_waiting: 1024,
             ping_timeout: Duration::from_secs(30),
             stop_timeout: Duration::from_secs(5),
             restart_limit: 5,
@@ -144,6 +150,9 @@ impl ServerConfig {
             exclude: Globs::default(),
             retry: Globs::default(),
             intercept: Globs::default(),
+            approve: Globs::default(),
+            approvers: vec![OPERATOR.to_owned()],
+            approval_expiry: DAY,
             defect: None,
             origin: Origin::default(),
             sandbox: Some(Sandbox::new()),
@@ -235,9 +244,16 @@ impl ServerConfig {
         ServerConfig { start_timeout: timeout.min(FOREVER), ..self }
     }
 
-    /// How long one call may wait for answers in all. The default is an hour.
+    /// How long one call may wait for answers in all. The default is an hour; a resumable tool, which holds no
+    /// process meanwhile, gets a day for each question.
     pub fn input_timeout(self, timeout: Duration) -> ServerConfig {
-        ServerConfig { input_timeout: timeout.min(FOREVER), ..self }
+        ServerConfig { input_timeout: Some(timeout.min(FOREVER)), ..self }
+    }
+
+    /// How many calls may hold a process while they wait for answers. Further questions are refused. The default
+    /// is 1,024.
+    pub fn max_waiting(self, max_waiting: u32) -> ServerConfig {
+        ServerConfig { max_waiting, ..self }
     }
 
     /// How long a process may ignore the host before it is replaced. The default is 30 seconds.
@@ -284,6 +300,27 @@ impl ServerConfig {
     /// also matches `SERVER__TOOL`.
     pub fn intercept(self, globs: impl IntoIterator<Item = impl AsRef<str>>) -> ServerConfig {
         ServerConfig { intercept: Globs::new(globs), ..self }
+    }
+
+    /// Tools that do not run until someone allows the call. The host needs a
+    /// [state folder](crate::HostConfig::state_dir) for that. A lone [`Manager`](crate::Manager) does not ask.
+    pub fn approve(self, globs: impl IntoIterator<Item = impl AsRef<str>>) -> ServerConfig {
+        ServerConfig { approve: Globs::new(globs), ..self }
+    }
+
+    /// Who may approve: `operator` for any operator, which is the default; `caller` for whoever made the call; or
+    /// principals' names.
+    pub fn approvers(self, names: impl IntoIterator<Item = impl Into<String>>) -> ServerConfig {
+        ServerConfig { approvers: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// How long a call waits for its approval, and then for a host to run it. The default is a day.
+    pub fn approval_expiry(self, expiry: Duration) -> ServerConfig {
+        ServerConfig { approval_expiry: expiry.min(FOREVER), ..self }
+    }
+
+    pub(crate) fn input_patience(&self, holds_process: bool) -> Duration {
+        self.input_timeout.unwrap_or(if holds_process { DAY / 24 } else { DAY })
     }
 
     pub(crate) fn offers(&self, tool: &str) -> bool {

@@ -35,8 +35,8 @@ impl Directory {
         Manager::posting_to(self.bulletin.clone(), config)
     }
 
-    pub(super) fn set_servers(&self, servers: Vec<Arc<Server>>) {
-        lock(&self.cache).servers = servers;
+    pub(super) fn set_servers(&self, managers: &[Manager]) {
+        lock(&self.cache).servers = managers.iter().map(|manager| manager.server().clone()).collect();
         self.bulletin.outdate();
         self.bulletin.post("", &ServerEvent::CatalogChanged);
     }

@@ -126,6 +126,34 @@ impl Index {
         self.unknown.iter().map(|&at| &self.members[at])
     }
 
+    pub(super) fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.config.name == name)
+    }
+
+    pub(super) fn needs_approval(&self, tool: &Listed<Tool>) -> bool {
+        self.members[tool.member].config.approve.matches(&tool.own_name)
+    }
+
+    /// The `approve` globs that guard nothing, which their author must not be left to rely on.
+    pub(super) fn idle_approvals(&self) -> Vec<String> {
+        let of = |member: &Member| {
+            let own = member.catalog.as_ref()?.tools().iter().map(Tool::name);
+            let note = |glob: &String| {
+                let plain =
+                    glob.strip_prefix(&member.config.prefix).filter(|_| !member.config.prefix.is_empty());
+                let advice =
+                    plain.map(|plain| format!("; globs match names without their prefix, as in `{plain}`"));
+                format!(
+                    "server `{}`: `{glob}` in `approve` matches no tool{}",
+                    member.config.name,
+                    advice.unwrap_or_default()
+                )
+            };
+            Some(member.config.approve.unused(own).iter().map(note).collect::<Vec<_>>())
+        };
+        self.members.iter().filter_map(of).flatten().collect()
+    }
+
     /// Whether `actor` may see and change calls of `tool`: its own, or one that the operator granted.
     pub(super) fn reaches(&self, actor: &Member, tool: &Listed<Tool>) -> bool {
         let (owner, grant) = (&self.members[tool.member], &actor.config.intercept);

@@ -79,7 +79,12 @@ impl View {
             }
             _ => {
                 let visible = index.tools.iter().filter(|tool| rules.shows(index, tool));
-                Err(unknown("tool", name, visible.map(|tool| tool.item.name())))
+                let declared = self.declared();
+                Err(unknown(
+                    "tool",
+                    name,
+                    visible.map(|tool| &tool.item).chain(declared.tools()).map(Tool::name),
+                ))
             }
         }
     }

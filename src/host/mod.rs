@@ -1,11 +1,15 @@
 //! Several servers in one catalog, sessions over it, and the one pipeline that every call takes.
 
+mod declared;
+mod desk;
 mod directory;
 mod events;
 mod index;
 mod lookup;
 mod pipeline;
+mod records;
 mod session;
+mod updates;
 mod view;
 mod visibility;
 
@@ -14,11 +18,15 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::{join, join_all};
 
+use self::desk::Desk;
 use self::directory::Directory;
 pub use self::events::{SessionEvent, SessionEvents};
+pub use self::records::Pending;
 pub use self::session::{Session, SessionOptions};
+pub use self::updates::{Update, Updates};
 pub(crate) use self::view::new_caller;
 use crate::config::{HostConfig, ServerConfig};
+use crate::ledger::{Ledger, Reach};
 use crate::manager::Manager;
 use crate::model::{Error, ErrorKind, lock};
 
@@ -32,23 +40,41 @@ pub struct Host(Arc<Owner>);
 /// Calls hold only the directory, so that they do not keep the processes alive.
 struct Owner {
     directory: Arc<Directory>,
+    desk: Arc<Desk>,
     managers: Mutex<Vec<Manager>>,
     /// The configuration that was asked for last, or `None` once the host has shut down. Held while the set
     /// of servers changes.
     wanted: tokio::sync::Mutex<Option<Vec<ServerConfig>>>,
 }
 
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.desk.close();
+    }
+}
+
 impl Host {
     /// Prepares the servers, each of which starts when it is first needed. Must be called inside a tokio
     /// runtime.
+    ///
+    /// If its state folder has a ledger, the host takes up the calls in it that are ready to run.
     pub fn new(config: HostConfig) -> Result<Host, Error> {
+        Host::with_reach(config, Reach::Any)
+    }
+
+    /// For a command that ends soon, and so runs no recorded call but its own.
+    pub(crate) fn brief(config: HostConfig) -> Result<Host, Error> {
+        Host::with_reach(config, Reach::Own)
+    }
+
+    fn with_reach(config: HostConfig, reach: Reach) -> Result<Host, Error> {
         let directory = Arc::new(Directory::new());
+        let ledger = Ledger::new(config.state_dir.as_deref(), config.ledger.clone());
         let servers = config.into_servers()?;
-        let managers = servers.iter().cloned().map(|server| directory.manager_for(server)).collect();
-        let host =
-            Host(Arc::new(Owner { directory, managers: Mutex::default(), wanted: Some(servers).into() }));
-        host.install(managers);
-        Ok(host)
+        let managers: Vec<_> = servers.iter().cloned().map(|server| directory.manager_for(server)).collect();
+        directory.set_servers(&managers);
+        let desk = Desk::open(ledger, directory.clone(), reach);
+        Ok(Host(Arc::new(Owner { directory, desk, managers: managers.into(), wanted: Some(servers).into() })))
     }
 
     /// Starts every server at once and waits for them. Returns the first failure, if any; the other servers
@@ -72,6 +98,13 @@ impl Host {
         Session::new(self.clone(), options)
     }
 
+    /// Opens the principal's session with this id, or resumes it with its declared tools. Every tool call of such a
+    /// session is recorded, and can be found again by any host on the same ledger.
+    pub async fn open_session(&self, id: &str, options: SessionOptions) -> Result<Session, Error> {
+        let session = Session::named(self, id, options)?;
+        session.store(None).await.map(|()| session)
+    }
+
     /// The servers, in the order of the configuration.
     pub fn servers(&self) -> Vec<Manager> {
         lock(&self.0.managers).clone()
@@ -87,7 +120,9 @@ impl Host {
     ///
     /// A later call supersedes the starts that this one is still waiting for.
     pub async fn reconfigure(&self, config: HostConfig) -> Result<(), Error> {
+        let settings = config.ledger.clone();
         let servers = config.into_servers()?;
+        self.0.desk.ledger.change_settings(settings);
         let mut last_wanted = self.0.wanted.lock().await;
         let Some(earlier) = last_wanted.as_mut().map(|wanted| std::mem::replace(wanted, servers.clone()))
         else {
@@ -109,10 +144,10 @@ impl Host {
     }
 
     /// Refuses new calls, gives running ones their server's `stop_timeout`, and returns when every process
-    /// is gone.
+    /// is gone. Calls that wait in the ledger stay there.
     pub async fn shutdown(&self) {
         *self.0.wanted.lock().await = None;
-        join_all(self.servers().iter().map(Manager::stop)).await;
+        self.0.desk.shut_down(join_all(self.servers().iter().map(Manager::stop))).await;
     }
 
     /// What the configuration and the servers' catalogs disagree on, such as a name that two servers want.
@@ -120,9 +155,22 @@ impl Host {
         self.0.directory.index().conflicts()
     }
 
+    pub(crate) fn idle_approvals(&self) -> Vec<String> {
+        self.0.directory.index().idle_approvals()
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.0.desk.ledger
+    }
+
+    /// Whether any server has an `approve` list.
+    pub(crate) fn asks_for_approvals(&self) -> bool {
+        self.0.directory.index().members.iter().any(|member| !member.config.approve.is_empty())
+    }
+
     /// Returns the managers that are no longer wanted.
     fn install(&self, managers: Vec<Manager>) -> Vec<Manager> {
-        self.0.directory.set_servers(managers.iter().map(|manager| manager.server().clone()).collect());
+        self.0.directory.set_servers(&managers);
         let mut old = std::mem::replace(&mut *lock(&self.0.managers), managers);
         old.retain(|manager| self.server(manager.name()).is_none());
         old

@@ -1,13 +1,14 @@
 //! The one path that every call takes, whichever front end it came from:
-//! visible → valid → `before` middleware → valid again → run → `after` middleware.
+//! visible → valid → `before` middleware → valid again → approval → run → `after` middleware.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::desk::{Recording, binding};
 use super::index::{Index, Listed, Member};
 use super::lookup;
 use super::view::View;
-use crate::call::{CallEvent, Ending, Responder};
+use crate::call::{Call, CallEvent, Ending, Responder};
 use crate::manager::{Audience, Intercept, Lease, Verdict};
 use crate::model::names::clip;
 use crate::model::*;
@@ -16,8 +17,16 @@ use crate::model::*;
 const MAX_PASSES: usize = 4;
 
 pub(super) struct Pipeline<'a> {
-    pub(super) view: &'a View,
+    pub(super) view: &'a Arc<View>,
     pub(super) responder: &'a Responder,
+    pub(super) clearance: Option<&'a Clearance>,
+}
+
+/// Says that a call has been through every step before its run, and for which tool.
+pub(super) struct Clearance {
+    pub(super) binding: String,
+    /// It runs whatever has become of its session.
+    pub(super) is_recorded: bool,
 }
 
 /// What one pass of a tool call was checked against.
@@ -42,25 +51,38 @@ impl Pass<'_> {
         Arc::ptr_eq(&index.members[tool.member].server, &self.owner().server)
             && (&tool.own_name, tool.item.input_schema())
                 == (&self.tool.own_name, self.tool.item.input_schema())
+            && index.needs_approval(tool) == self.index.needs_approval(self.tool)
             && index.guards(tool).all(|guard| guard.catalog.is_some())
             && index.middleware(tool).iter().map(hook).eq(self.chain.iter().map(hook))
     }
 }
 
 impl Pipeline<'_> {
-    pub(super) async fn run(&self, request: Request) -> Result<Ending, Error> {
-        if request.method == Method::CallTool {
-            return self.call_tool(request).await;
+    pub(super) fn spawn(view: Arc<View>, request: Request, clearance: Option<Clearance>) -> Call {
+        Call::spawn(|responder| async move {
+            Pipeline { view: &view, responder: &responder, clearance: clearance.as_ref() }.run(request).await
+        })
+    }
+
+    async fn run(&self, request: Request) -> Result<Ending, Error> {
+        // Boxed, like middleware and the ledger below, to keep the future of a plain tool call small.
+        if request.method != Method::CallTool {
+            return Box::pin(self.fetch(request)).await;
         }
-        // Boxed, like the middleware below, to keep the future of a plain tool call small.
-        Box::pin(self.fetch(request)).await
+        if self.clearance.is_none()
+            && (request.id.is_some() || self.view.options.id.is_some())
+            && let Some(ending) = Box::pin(self.answer_from_ledger(&request)).await?
+        {
+            return Ok(ending);
+        }
+        self.call_tool(request).await
     }
 
     async fn call_tool(&self, request: Request) -> Result<Ending, Error> {
         let mut passes = 0;
         loop {
             let index = self.view.index_with_tool(&request.name).await?;
-            let tool = self.view.visible_tool(&index, &request.name)?;
+            let tool = self.admit(&index, &request.name)?;
             tool.item.validate(&request.arguments)?;
 
             let pass = Pass {
@@ -70,10 +92,14 @@ impl Pipeline<'_> {
                 is_outdated: AtomicBool::new(false),
             };
             let own = Request { name: tool.own_name.clone(), ..request.clone() };
-            let ending = if pass.chain.is_empty() {
+            let recording = self.recording(&index, tool, &request);
+            let is_plain = pass.chain.is_empty()
+                && recording == Recording::Never
+                && tool.item.task != TaskSupport::Required;
+            let ending = if is_plain {
                 self.run_tool(&pass, own, &[]).await
             } else {
-                Box::pin(self.call_guarded(&pass, own)).await
+                Box::pin(self.call_with_care(&pass, recording, &request, own)).await
             };
             passes += 1;
             let never_ran = ending.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
@@ -83,11 +109,55 @@ impl Pipeline<'_> {
         }
     }
 
-    async fn call_guarded(&self, pass: &Pass<'_>, mut request: Request) -> Result<Ending, Error> {
-        let refused = |hook: &Middleware| format!("middleware `{}` refused the call", hook.name);
+    /// The tool, if the call may go to it.
+    fn admit<'a>(&self, index: &'a Index, name: &str) -> Result<&'a Listed<Tool>, Error> {
+        let Some(clearance) = self.clearance else { return self.view.visible_tool(index, name) };
+        let tool = if clearance.is_recorded {
+            index.tools.get(name)
+        } else {
+            Some(self.view.visible_tool(index, name)?)
+        };
+        tool.filter(|tool| binding::of(index, tool) == clearance.binding).ok_or_else(|| {
+            Error::new(ErrorKind::Unavailable, format!("`{name}` changed while the call waited"))
+        })
+    }
+
+    /// `own` is the request under the name that the tool's server knows.
+    async fn call_with_care(
+        &self,
+        pass: &Pass<'_>,
+        recording: Recording,
+        request: &Request,
+        mut own: Request,
+    ) -> Result<Ending, Error> {
+        if self.clearance.is_some() {
+            if pass.index.needs_approval(pass.tool) && request.approver.is_none() {
+                let message = format!("`{}` has come to need approval since the call was made", request.name);
+                return Err(Error::new(ErrorKind::Rejected, message));
+            }
+            return self.run_guarded(pass, own).await;
+        }
+        if self.view.options.knows_tasks && pass.tool.item.task == TaskSupport::Required {
+            request.capabilities.clone().unwrap_or_default().check_tasks()?;
+        }
+        self.screen(pass, &mut own).await?;
+        if recording != Recording::Never {
+            let handed = self.hand_over(recording, (pass.index, pass.tool), request, own.arguments.clone());
+            if let Some(ending) = handed.await.transpose() {
+                let has_changed =
+                    recording == Recording::Perhaps && !Arc::ptr_eq(&self.view.index(), pass.index);
+                pass.is_outdated.store(has_changed, Ordering::Relaxed);
+                return ending;
+            }
+        }
+        self.run_guarded(pass, own).await
+    }
+
+    /// The `before` middleware.
+    async fn screen(&self, pass: &Pass<'_>, request: &mut Request) -> Result<(), Error> {
         for &(member, hook) in pass.chain.iter().filter(|(_, hook)| hook.before) {
             let intercept = Intercept::before(&hook.name, &request.name, request.arguments.clone());
-            let verdict = self.consult(member, None, &intercept, pass, &request).await;
+            let verdict = self.consult(member, None, &intercept, pass, request).await;
             if let Verdict::Arguments(arguments) =
                 verdict.map_err(|error| error.within(ErrorKind::Rejected, refused(hook)))?
             {
@@ -98,7 +168,11 @@ impl Pipeline<'_> {
                 request.arguments = arguments;
             }
         }
+        Ok(())
+    }
 
+    /// The tool, and the `after` middleware.
+    async fn run_guarded(&self, pass: &Pass<'_>, request: Request) -> Result<Ending, Error> {
         // Secured first, so that a tool does not run only to have its result withheld by a reload or a stop.
         let after_hooks = || pass.chain.iter().rev().filter(|(_, hook)| hook.after);
         let mut leases = Vec::new();
@@ -136,7 +210,7 @@ impl Pipeline<'_> {
         // A call may queue for long, behind a reload or behind the call that disables its tool.
         let gate = || {
             let index = self.view.index();
-            let tool = self.view.visible_tool(&index, pass.tool.item.name())?;
+            let tool = self.admit(&index, pass.tool.item.name())?;
             if (Arc::ptr_eq(&index, pass.index) || pass.still_holds(&index, tool))
                 && !leases.iter().any(Lease::is_superseded)
             {
@@ -237,6 +311,10 @@ impl Pipeline<'_> {
             )));
         }
     }
+}
+
+fn refused(hook: &Middleware) -> String {
+    format!("middleware `{}` refused the call", hook.name)
 }
 
 fn uri_owner<'a>(index: &'a Index, request: &Request) -> Result<&'a Member, Error> {

@@ -4,19 +4,28 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Host;
+use super::declared::Declarations;
 use super::events::SessionEvents;
 use super::pipeline::Pipeline;
 use super::view::View;
 use crate::call::Call;
 use crate::manager::ResourceWatch;
-use crate::model::{Capabilities, Error, Prompt, Request, Resource, ResourceTemplate, Tool, Visibility};
+use crate::model::names::check_id;
+use crate::model::*;
 
 /// Who a session is for.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SessionOptions {
-    principal: Option<Arc<str>>,
-    capabilities: Option<Capabilities>,
+    pub(super) principal: Option<Arc<str>>,
+    pub(super) is_operator: bool,
+    pub(super) capabilities: Option<Capabilities>,
+    /// Set for a session that is in the ledger.
+    pub(super) id: Option<String>,
+    /// Take a request that equals an open or uncollected one for a retry, for clients that cannot name their calls.
+    pub(crate) joins_retries: bool,
+    /// Its callers can declare MCP's tasks extension, and must for a tool that always runs as a task. Others wait.
+    pub(crate) knows_tasks: bool,
     /// List tools whether or not they are enabled, for clients whose list may not depend on their calls.
     pub(crate) has_fixed_list: bool,
 }
@@ -32,6 +41,16 @@ impl SessionOptions {
         SessionOptions { principal: Some(principal.into()), ..self }
     }
 
+    /// Lets the session see every receipt, and answer those that are for operators.
+    pub fn operator(self) -> SessionOptions {
+        SessionOptions { is_operator: true, ..self }
+    }
+
+    /// For an MCP client, or the command line.
+    pub(crate) fn joining_retries(self) -> SessionOptions {
+        SessionOptions { joins_retries: true, ..self }
+    }
+
     /// Which input requests this session's calls will answer.
     pub fn capabilities(self, capabilities: Capabilities) -> SessionOptions {
         SessionOptions { capabilities: Some(capabilities), ..self }
@@ -45,13 +64,78 @@ impl SessionOptions {
 #[derive(Clone)]
 pub struct Session {
     host: Host,
-    view: Arc<View>,
+    pub(super) view: Arc<View>,
 }
 
 impl Session {
     pub(super) fn new(host: Host, options: SessionOptions) -> Session {
-        let view = View::new(host.0.directory.clone(), options);
-        Session { host, view: Arc::new(view) }
+        Session { view: host.0.desk.new_view(options), host }
+    }
+
+    /// A handle on the session with this id, which the ledger need not have yet.
+    pub(crate) fn named(host: &Host, id: &str, options: SessionOptions) -> Result<Session, Error> {
+        check_id("a session", id)?;
+        Ok(Session::new(host.clone(), SessionOptions { id: Some(id.to_owned()), ..options }))
+    }
+
+    /// Its id, if it was opened with [`Host::open_session`].
+    pub fn id(&self) -> Option<&str> {
+        self.view.options.id.as_deref()
+    }
+
+    /// Replaces the tools that this session's client runs itself. They are kept in the ledger, so the session needs
+    /// an id. A call of one pauses until [`answer`](Session::answer) supplies its result.
+    ///
+    /// `tools` is a list of `{name, description?, parameters, approve?, output_schema?}`. One mistake, or a hosted
+    /// tool's name, refuses it whole.
+    pub async fn declare(&self, tools: impl Into<Json>) -> Result<(), Error> {
+        self.store(Some(tools.into())).await
+    }
+
+    /// Puts the session in the ledger if it is not there, with `tools` in place of any that it had.
+    pub(crate) async fn store(&self, tools: Option<Json>) -> Result<(), Error> {
+        let unnamed = || Error::new(ErrorKind::InvalidInput, "only a session with an id can declare tools");
+        let name = self.id().map(|id| self.view.call_name(id)).ok_or_else(unnamed)?;
+        if let Some(tools) = tools.clone().filter(|tools| *tools != Json::EMPTY_LIST) {
+            Declarations::parse(tools)?.check_against(&*self.view.listing().await)?;
+        }
+        let write = self
+            .view
+            .desk
+            .ledger
+            .write(move |books| books.open_session(&name.principal, &name.session, tools.as_ref()));
+        self.set_declared(write.await?)
+    }
+
+    /// Fails if the ledger has no such session. Another host may have changed its tools.
+    pub(crate) async fn load(&self) -> Result<(), Error> {
+        let name = self.view.call_name("");
+        self.set_declared(
+            self.view
+                .desk
+                .ledger
+                .read(move |books| books.declared_tools(&name.principal, &name.session))
+                .await?,
+        )
+    }
+
+    /// Whether there is another handle on it, or a call of it.
+    pub(crate) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.view) > 1
+    }
+
+    /// As they were declared.
+    pub(crate) fn declared(&self) -> Json {
+        self.view.declared().source.clone()
+    }
+
+    fn set_declared(&self, tools: Json) -> Result<(), Error> {
+        if tools != self.declared() {
+            *lock(&self.view.declared) = Declarations::parse(tools)?.into();
+            // Tells whoever listens for changes to the list.
+            self.view.rules.send_modify(|_| {});
+        }
+        Ok(())
     }
 
     /// The tools that this session may call, under the names to call them by.
@@ -62,6 +146,9 @@ impl Session {
 
     /// One tool, starting only the servers that could offer it. The error is the one that a call would get.
     pub async fn tool(&self, name: &str) -> Result<Tool, Error> {
+        if let Some(declared) = self.view.declared().get(name) {
+            return Ok(declared.tool.clone());
+        }
         let index = self.view.index_with_tool(name).await?;
         self.view.visible_tool(&index, name).map(|tool| tool.item.clone())
     }
@@ -95,7 +182,7 @@ impl Session {
         parts.collect::<Vec<_>>().join("\n\n")
     }
 
-    /// Starts a call. A tool call must be visible and valid, and passes through middleware.
+    /// Starts a call. A tool call must be visible and valid, passes through middleware, and waits for any approval.
     pub fn call(&self, mut request: Request) -> Call {
         let view = self.view.clone();
         if request.caller == 0 {
@@ -103,9 +190,7 @@ impl Session {
         }
         request.principal = view.options.principal.clone();
         request.capabilities = request.capabilities.or_else(|| view.options.capabilities.clone());
-        Call::spawn(
-            |responder| async move { Pipeline { view: &view, responder: &responder }.run(request).await },
-        )
+        Pipeline::spawn(view, request, None)
     }
 
     /// Changes which tools this session sees, by their listed names. A tool can undo `Enable` and `Disable`,

@@ -6,21 +6,26 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 
 use super::SessionOptions;
+use super::declared::Declarations;
+use super::desk::Desk;
 use super::directory::Directory;
 use super::index::{Index, Member};
 use super::visibility::Rules;
 use crate::config::Share;
+use crate::ledger::CallName;
 use crate::manager::{Bulletin, Server};
-use crate::model::{Error, Tool, lock};
+use crate::model::{Actor, Error, Tool, lock};
 
 pub(super) struct View {
     pub(super) id: u64,
     pub(super) directory: Arc<Directory>,
+    pub(super) desk: Arc<Desk>,
     pub(super) rules: watch::Sender<Rules>,
     pub(super) options: SessionOptions,
     /// Where the session's own copies of servers post. Its version is 0 until there is one.
     pub(super) bulletin: Arc<Bulletin>,
     own_index: Mutex<Option<OwnIndex>>,
+    pub(super) declared: Mutex<Arc<Declarations>>,
 }
 
 /// The host's index, with the catalogs of the session's own copies in place of the shared ones.
@@ -37,16 +42,35 @@ pub(crate) fn new_caller() -> u64 {
 }
 
 impl View {
-    pub(super) fn new(directory: Arc<Directory>, options: SessionOptions) -> View {
+    pub(super) fn new(directory: Arc<Directory>, desk: Arc<Desk>, options: SessionOptions) -> View {
         let bulletin = Arc::new(Bulletin::new(32));
         View {
             id: new_caller(),
             directory,
+            desk,
+            declared: Mutex::default(),
             rules: watch::Sender::default(),
             options,
             bulletin,
             own_index: Mutex::default(),
         }
+    }
+
+    pub(super) fn actor(&self) -> Actor {
+        let name = self.options.principal.as_deref().unwrap_or_default().to_owned();
+        Actor { name, is_operator: self.options.is_operator }
+    }
+
+    pub(super) fn call_name(&self, id: &str) -> CallName {
+        CallName {
+            principal: self.actor().name,
+            session: self.options.id.clone().unwrap_or_default(),
+            id: id.to_owned(),
+        }
+    }
+
+    pub(super) fn declared(&self) -> Arc<Declarations> {
+        lock(&self.declared).clone()
     }
 
     pub(super) fn index(&self) -> Arc<Index> {
@@ -77,7 +101,13 @@ impl View {
     pub(super) fn listed_tools<T>(&self, index: &Index, map: impl Fn(&Tool) -> T) -> Vec<T> {
         let rules = self.rules.borrow();
         let is_listed = if self.options.has_fixed_list { Rules::permits } else { Rules::shows };
-        index.tools.iter().filter(|tool| is_listed(&rules, index, tool)).map(|tool| map(&tool.item)).collect()
+        let declared = self.declared();
+        // A server that comes to offer a declared name later does not take the session's calls of it.
+        let hosted = index
+            .tools
+            .iter()
+            .filter(|tool| is_listed(&rules, index, tool) && declared.get(tool.item.name()).is_none());
+        hosted.map(|tool| &tool.item).chain(declared.tools()).map(map).collect()
     }
 
     /// The server that takes this session's calls to `member`.
@@ -91,6 +121,7 @@ impl View {
 
 impl Drop for View {
     fn drop(&mut self) {
+        self.desk.forget(self.id);
         if self.bulletin.version() > 0 {
             self.directory.index().members.iter().for_each(|member| member.server.release_seat(self.id));
         }

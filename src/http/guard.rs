@@ -14,7 +14,10 @@ use super::tokens::Tokens;
 
 /// The principal that a request was made as.
 #[derive(Clone)]
-pub(crate) struct Caller(pub(crate) Arc<str>);
+pub(crate) struct Caller {
+    pub(crate) name: Arc<str>,
+    pub(crate) is_operator: bool,
+}
 
 pub(super) struct Guard {
     pub(super) tokens: Tokens,
@@ -43,7 +46,7 @@ pub(super) async fn admit(State(guard): State<Arc<Guard>>, mut request: Request,
         return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], refusal(why))
             .into_response();
     };
-    request.extensions_mut().insert(Caller(principal));
+    request.extensions_mut().insert(principal);
     next.run(request).await
 }
 

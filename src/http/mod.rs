@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
 use axum::{middleware, routing};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -27,13 +29,22 @@ use crate::model::{Error, ErrorKind};
 const MAX_CONNECTIONS: usize = 16_384;
 /// How long clients get to read their last responses.
 const FAREWELL: Duration = Duration::from_secs(5);
+/// Proxies and clients give up on a silent connection, and only a write shows that a client is gone.
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+pub(crate) fn event_stream(events: Body) -> Response {
+    let headers =
+        [("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
+    (headers, events).into_response()
+}
 
 pub(crate) struct Server {
     listener: TcpListener,
     address: SocketAddr,
     guard: Arc<Guard>,
     token_file: Option<PathBuf>,
-    session_timeout: Option<Duration>,
+    session_timeout: Duration,
 }
 
 impl Server {
@@ -60,7 +71,13 @@ impl Server {
         let mut names = config.http.allowed_hosts.clone();
         names.extend(full.rsplit_once(':').map(|(name, _)| name.to_lowercase()));
         let guard = Arc::new(Guard { tokens, names, is_on_loopback: address.ip().is_loopback() });
-        Ok(Server { listener, address, guard, token_file, session_timeout: config.http.session_timeout })
+        Ok(Server {
+            listener,
+            address,
+            guard,
+            token_file,
+            session_timeout: config.http.session_timeout.unwrap_or(SESSION_TIMEOUT),
+        })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -74,10 +91,15 @@ impl Server {
 
     /// Serves until `stop` resolves, then shuts the host down.
     pub(crate) async fn serve(self, host: Host, stop: impl Future<Output = ()>) {
-        let mcp =
-            Endpoint::new(host.clone(), self.guard.tokens.principals().into_iter(), self.session_timeout);
+        let callers = self.guard.tokens.principals();
+        let mcp = Endpoint::new(
+            host.clone(),
+            callers.iter().map(|caller| caller.name.clone()),
+            self.session_timeout,
+        );
         let routes = mcp
             .routes()
+            .merge(crate::api::routes(&host, callers, self.session_timeout))
             .layer(middleware::from_fn_with_state(self.guard, guard::admit))
             .route("/healthz", routing::get("ok\n"));
 

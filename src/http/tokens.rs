@@ -5,25 +5,28 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use super::Caller;
 use crate::config::{HostConfig, Principal};
 use crate::crypto;
-use crate::model::{Error, ErrorKind};
+use crate::model::{CALLER, Error, ErrorKind, OPERATOR};
 
 pub(super) enum Tokens {
     Unneeded,
     /// By digest, so that the time that a look-up takes says nothing about a token.
-    Known(HashMap<String, Arc<str>>),
+    Known(HashMap<String, Caller>),
 }
 
 impl Tokens {
     /// Also returns the file of the caller's token, if it is not in the config.
     pub(super) fn of(config: &HostConfig) -> Result<(Tokens, Option<PathBuf>), Error> {
         let mut known = HashMap::new();
-        for Principal { name, token, .. } in &config.http.principals {
+        for Principal { name, token, is_operator, .. } in &config.http.principals {
             let token = token.as_ref().map_err(|why| Error::new(ErrorKind::Config, why))?;
-            known.insert(crypto::digest([token]), name.as_str().into());
+            known.insert(
+                crypto::digest([token]),
+                Caller { name: name.as_str().into(), is_operator: *is_operator },
+            );
         }
         if !known.is_empty() {
             return Ok((Tokens::Known(known), None));
@@ -33,28 +36,33 @@ impl Tokens {
                 .with_hint("give --state DIR")
         };
         let folder = config.state_dir.as_ref().ok_or_else(no_folder)?;
-        for name in ["caller", "operator"] {
+        for name in [CALLER, OPERATOR] {
             let file = folder.join(format!("{name}.token"));
             let token = read_or_create(folder, &file)
                 .map_err(|error| Error::io(format_args!("use the token in {}", file.display()), error))?;
-            known.insert(crypto::digest([token]), name.into());
+            known
+                .insert(crypto::digest([token]), Caller { name: name.into(), is_operator: name == OPERATOR });
         }
         Ok((Tokens::Known(known), Some(folder.join("caller.token"))))
     }
 
-    pub(super) fn principals(&self) -> Vec<Arc<str>> {
+    pub(super) fn principals(&self) -> Vec<Caller> {
         match self {
-            Tokens::Unneeded => vec![Principal::ANONYMOUS.into()],
+            Tokens::Unneeded => vec![anonymous()],
             Tokens::Known(known) => known.values().cloned().collect(),
         }
     }
 
-    pub(super) fn principal(&self, token: Option<&str>) -> Option<Arc<str>> {
+    pub(super) fn principal(&self, token: Option<&str>) -> Option<Caller> {
         match self {
-            Tokens::Unneeded => Some(Principal::ANONYMOUS.into()),
+            Tokens::Unneeded => Some(anonymous()),
             Tokens::Known(known) => known.get(&crypto::digest([token?])).cloned(),
         }
     }
+}
+
+fn anonymous() -> Caller {
+    Caller { name: Principal::ANONYMOUS.into(), is_operator: false }
 }
 
 fn read_or_create(folder: &Path, path: &Path) -> io::Result<String> {

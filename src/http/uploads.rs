@@ -63,7 +63,7 @@ impl Uploads {
         Ok((text.freeze(), slots))
     }
 
-    fn take(&self, count: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+    pub(crate) fn take(&self, count: usize) -> Result<OwnedSemaphorePermit, Refusal> {
         self.0.clone().try_acquire_many_owned(count as u32).map_err(|_| {
             (
                 StatusCode::TOO_MANY_REQUESTS,

@@ -18,6 +18,7 @@ pub(crate) fn name_in(method: &str, params: &Json) -> Option<String> {
     match method {
         "tools/call" | "prompts/get" => params.get_text("name"),
         "resources/read" => params.get_text("uri"),
+        "tasks/get" | "tasks/update" | "tasks/cancel" => params.get_text("taskId"),
         _ => None,
     }
 }

@@ -112,12 +112,14 @@ pub(crate) fn response(id: &Json, outcome: Result<&Json, &Fault>) -> Json {
     let envelope = envelope().member("id", id);
     match outcome {
         Ok(result) => envelope.member("result", result),
-        Err(Fault { code, message, data }) => {
-            let error = Object::new().member("code", &Json::number((*code).into())).text("message", message);
-            envelope.member("error", &error.optional("data", data.as_ref()).build())
-        }
+        Err(error) => envelope.member("error", &fault(error)),
     }
     .build()
+}
+
+pub(crate) fn fault(Fault { code, message, data }: &Fault) -> Json {
+    let error = Object::new().member("code", &Json::number((*code).into())).text("message", message);
+    error.optional("data", data.as_ref()).build()
 }
 
 /// What comes before the result in a response that is written in pieces. A `}` ends it.

@@ -8,15 +8,13 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::Clock;
 use super::link::{Incoming, Lease, Ticket};
-use super::server::{Server, idempotency_key};
+use super::server::{Server, WaitingSeat, idempotency_key};
 use crate::call::{CallEvent, Collector, Ending, OpenPause, Pause, Responder};
 use crate::config::ServerConfig;
 use crate::driver::CallMessage;
-use crate::model::limits::{MAX_OPEN_INPUTS, MIB, STREAM_WINDOW, Size};
+use crate::model::limits::{MAX_OPEN_INPUTS, MAX_RUNS, MIB, STREAM_WINDOW, Size};
 use crate::model::*;
 
-/// How often a call may run in all, if its process keeps dying.
-const MAX_RUNS: u32 = 3;
 /// A call whose answers outgrow this is not run again.
 const MAX_RECORDED_ANSWERS: usize = 8 * MIB;
 /// Requests that the host refuses by itself cost a tool no wait, so it could pile up their answers unread.
@@ -61,12 +59,14 @@ impl Server {
 
         let config = self.config();
         let timeout = request.timeout.map_or(config.timeout, |own| own.min(config.timeout));
-        request.idempotency_key = idempotency_key();
+        if request.idempotency_key.is_empty() {
+            request.idempotency_key = idempotency_key();
+        }
         let mut exchange = Exchange {
             server: self,
             audience,
             request: Arc::new(request),
-            clock: Clock::start(timeout, config.input_timeout, Instant::now()),
+            clock: Clock::start(timeout, config.input_patience(true), Instant::now()),
             timeout,
             config,
             recorded: Some(Recorded::default()),
@@ -135,6 +135,8 @@ struct Run {
     pauses: Vec<Waiting>,
     collector: Collector,
     refusals: usize,
+    /// Held while there are pauses.
+    seat: Option<WaitingSeat>,
 }
 
 #[derive(Default)]
@@ -168,8 +170,14 @@ impl Exchange<'_> {
         let deadline = sleep_until(self.clock.deadline());
         tokio::pin!(deadline);
         let ticket = self.dispatch().await?;
-        let mut run =
-            Run { ticket, stream: None, pauses: Vec::new(), collector: Collector::default(), refusals: 0 };
+        let mut run = Run {
+            ticket,
+            stream: None,
+            pauses: Vec::new(),
+            collector: Collector::default(),
+            refusals: 0,
+            seat: None,
+        };
         loop {
             // A tool that ignores cancellation may take the time it had anyway.
             let working_until = if self.clock.is_paused() { Instant::now() } else { self.clock.deadline() };
@@ -317,12 +325,14 @@ impl Exchange<'_> {
         let capabilities = self.request.capabilities.clone().filter(|_| self.request.method.may_ask());
         let capabilities = capabilities.unwrap_or_default();
         let (mut asked, mut refused) = (Vec::new(), Vec::new());
+        let seat = run.seat.take().map_or_else(|| self.server.seat_to_wait(self.config.max_waiting), Ok);
         for request in requests {
-            match capabilities.check(&request) {
+            match capabilities.check(&request).and_then(|()| seat.as_ref().map(drop).map_err(Fault::clone)) {
                 Ok(()) => asked.push(request),
                 Err(fault) => refused.push(Answer { key: request.key, outcome: Err(fault), params: None }),
             }
         }
+        run.seat = seat.ok().filter(|_| !asked.is_empty() || !run.pauses.is_empty());
         run.refusals += refused.len().max(usize::from(asked.is_empty()));
         if run.refusals > MAX_REFUSALS {
             return Err(violation(&format!("it kept asking after the limit of {MAX_REFUSALS} refusals")));
@@ -355,6 +365,7 @@ impl Exchange<'_> {
         if run.pauses.is_empty() {
             self.clock.set_paused(false, Instant::now());
             run.ticket.set_parked(false);
+            run.seat = None;
         }
         run.ticket.answer(answers);
     }
@@ -404,7 +415,7 @@ impl Exchange<'_> {
     }
 
     fn expired(&self) -> Error {
-        let waited = humantime::format_duration(self.config.input_timeout);
+        let waited = humantime::format_duration(self.config.input_patience(true));
         Error::new(ErrorKind::Expired, format!("`{}` got no answer within {waited}", self.request.name))
             .with_hint(self.raise("input_timeout"))
     }

@@ -14,7 +14,7 @@ use super::seats::Seats;
 use crate::config::{Launch, ServerConfig, Share};
 use crate::driver::ToServer;
 use crate::model::limits::MAX_CALLS;
-use crate::model::{Catalog, Error, ErrorKind, Request, lock};
+use crate::model::{Catalog, Error, ErrorKind, Fault, Request, code, lock};
 use crate::sandbox::{Denials, SandboxTier};
 
 /// Where a server is in its life.
@@ -62,6 +62,8 @@ pub(crate) struct Server {
     /// Calls that need a slot queue here, so that they get one in order.
     queue: tokio::sync::Mutex<()>,
     admitted: Semaphore,
+    /// Each call that waits for answers holds a clone.
+    waiting: WaitingSeat,
     /// Allocated for the first subscriber.
     events: OnceLock<broadcast::Sender<ServerEvent>>,
     pub(super) bulletin: Option<Arc<Bulletin>>,
@@ -75,6 +77,8 @@ pub(crate) struct Server {
     pub(super) seats: Mutex<Seats>,
     pub(super) denials: Arc<Denials>,
 }
+
+pub(super) type WaitingSeat = Arc<()>;
 
 pub(super) struct Pool {
     pub(super) state: ServerState,
@@ -145,6 +149,7 @@ impl Server {
             demand: Notify::new(),
             queue: <_>::default(),
             admitted: Semaphore::new(MAX_CALLS),
+            waiting: Arc::default(),
             events: OnceLock::new(),
             bulletin,
             wants_more: AtomicBool::new(false),
@@ -225,6 +230,16 @@ impl Server {
             let message = format!("server `{}` is at its limit of {MAX_CALLS} calls", self.name);
             Error::new(ErrorKind::Overloaded, message).with_hint("try again when some have finished")
         })
+    }
+
+    pub(super) fn seat_to_wait(&self, limit: u32) -> Result<WaitingSeat, Fault> {
+        let seat = self.waiting.clone();
+        if Arc::strong_count(&seat) - 1 <= limit as usize {
+            return Ok(seat);
+        }
+        let message =
+            format!("server `{}` is at its `max_waiting` of {limit} calls that wait for answers", self.name);
+        Err(Fault::new(code::REFUSED, message))
     }
 
     /// Sends the request to the least busy process, once one has room and if `gate` then still agrees.

@@ -1,8 +1,10 @@
 //! Follows one call for a client of either era, up to its end or its next pause.
 
+use tokio::time::{Instant, sleep_until};
+
 use super::outbox::{Outbox, Outcome};
-use super::render;
 use super::spool::Spool;
+use super::{collect, render};
 use crate::call::{Assembler, Call, CallEvent, Pause};
 use crate::host::Session;
 use crate::jsonrpc::mcp::Era;
@@ -14,6 +16,14 @@ pub(super) struct Following {
     method: Method,
     name: String,
     stream: Option<Box<Stream>>,
+    takes_tasks: bool,
+    began: Instant,
+    /// The call's id, once it is in the ledger.
+    pub(super) recorded: Option<String>,
+    /// What it waits for that the client cannot be asked.
+    blocked_by: Option<Pause>,
+    /// The client only came to look, so it is not kept waiting even for a call that runs.
+    is_collecting: bool,
 }
 
 struct Stream {
@@ -32,6 +42,8 @@ pub(super) struct Listener<'a> {
 
 pub(super) enum Step {
     Paused(Pause),
+    /// The call goes on as the task with this id.
+    Task(String),
     Done(Outcome),
 }
 
@@ -42,19 +54,92 @@ pub(super) fn progress_token(request: &Request) -> Option<Json> {
 
 impl Following {
     pub(super) fn start(session: &Session, request: Request, era: Era) -> Following {
-        let (method, name) = (request.method, request.name.clone());
-        Following { call: session.call(request), era, method, name, stream: None }
+        if request.name == collect::TOOL
+            && request.method == Method::CallTool
+            && session.host().asks_for_approvals()
+        {
+            let id = request.arguments.get_text("id").unwrap_or_default();
+            return Following { is_collecting: true, ..Following::rejoin(session, &id, request, era) };
+        }
+        Following::new(request, era, |request| session.call(request))
+    }
+
+    /// Follows the recorded call `id`, for the client that made `request`.
+    pub(super) fn rejoin(session: &Session, id: &str, request: Request, era: Era) -> Following {
+        Following::new(request, era, |request| session.follow_as(id, request.capabilities))
+    }
+
+    fn new(request: Request, era: Era, call: impl FnOnce(Request) -> Call) -> Following {
+        Following {
+            era,
+            method: request.method,
+            name: request.name.clone(),
+            stream: None,
+            takes_tasks: era == Era::Stateless
+                && request.capabilities.as_ref().is_some_and(Capabilities::takes_tasks),
+            began: Instant::now(),
+            recorded: None,
+            blocked_by: None,
+            is_collecting: false,
+            call: call(request),
+        }
+    }
+
+    /// The next event of a recorded call, or `None` when its client should wait no longer. One that has left must not
+    /// be taken to have collected the outcome.
+    async fn next_in_time(&mut self, outbox: &Outbox) -> Option<CallEvent> {
+        let is_blocked = |pause: &Pause| !pause.watch().is_closed();
+        let impatience = async {
+            sleep_until(self.began + collect::PATIENCE).await;
+            if !self.is_collecting && !self.blocked_by.as_ref().is_some_and(is_blocked) {
+                std::future::pending().await
+            }
+        };
+        let event = tokio::select! {
+            biased;
+            () = outbox.closed() => None,
+            event = self.call.next_or_over() => Some(event),
+            () = impatience => None,
+        };
+        self.blocked_by.take_if(|pause| !is_blocked(pause));
+        event
     }
 
     pub(super) async fn step(&mut self, listener: &Listener<'_>) -> Step {
         let result = loop {
-            let Some(event) = self.call.next().await else {
-                break Err(Error::new(ErrorKind::Cancelled, "the call is over"));
+            let event = match self.recorded {
+                None => Some(self.call.next_or_over().await),
+                Some(_) => Box::pin(self.next_in_time(listener.outbox)).await,
             };
+            let id = self.recorded.as_deref();
+            let Some(event) = event else {
+                let receipt = self.blocked_by.as_ref().and_then(|pause| pause.receipts().first());
+                break Ok(collect::pending(id.unwrap_or_default(), receipt));
+            };
+            let task = id.filter(|_| self.takes_tasks).map(|id| Step::Task(id.to_owned()));
+            match (&event, task) {
+                (CallEvent::Detached(_), Some(task)) => return task,
+                (CallEvent::Paused(pause), Some(task))
+                    if pause.kind() != PauseKind::Input || pause.requests().is_empty() =>
+                {
+                    return task;
+                }
+                _ => {}
+            }
             match (event, &listener.progress_token) {
                 (CallEvent::Reply(reply), _) => break Ok(reply.json().clone()),
+                (CallEvent::Failed(error), _)
+                    if self.is_collecting && error.kind() == ErrorKind::NotFound =>
+                {
+                    break Ok(Reply::tool_error(error.message()).json().clone());
+                }
                 (CallEvent::Failed(error), _) => break Err(error),
-                (CallEvent::Paused(pause), _) => return Step::Paused(pause),
+                (CallEvent::Recorded(id), _) => self.recorded = Some(id),
+                (CallEvent::Paused(pause), _) if pause.requests().is_empty() => self.blocked_by = Some(pause),
+                (CallEvent::Paused(pause), _) => {
+                    self.is_collecting = false;
+                    return Step::Paused(pause);
+                }
                 (CallEvent::Progress(progress), Some(token)) => {
                     listener
                         .outbox

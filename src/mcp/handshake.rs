@@ -177,6 +177,8 @@ impl Client {
         loop {
             match call.step(&listener).await {
                 Step::Done(outcome) => return outcome,
+                // This era has no tasks.
+                Step::Task(_) => {}
                 // Dropping the pause refuses what could not be put to the client.
                 Step::Paused(_) if outbox.is_closed() => {}
                 Step::Paused(pause) => {

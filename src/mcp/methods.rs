@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::render;
+use super::{collect, render};
 use crate::crypto;
 use crate::host::Session;
 use crate::jsonrpc::mcp::{CALLS, Era};
@@ -77,7 +77,10 @@ pub(super) async fn list(session: &Session, era: Era, method: &str, params: &Jso
     }
     let (key, identity, definitions) = match method {
         "tools/list" => {
-            ("tools", "name", session.tools().await.iter().map(|tool| render::tool(tool, era)).collect())
+            let (tools, ours) =
+                (session.tools().await, session.host().asks_for_approvals().then(collect::definition));
+            let hosted = tools.iter().filter(|tool| ours.is_none() || tool.name() != collect::TOOL);
+            ("tools", "name", hosted.map(|tool| render::tool(tool, era)).chain(ours.clone()).collect())
         }
         "prompts/list" => ("prompts", "name", all(&session.prompts().await, Prompt::definition)),
         "resources/list" => ("resources", "uri", all(&session.resources().await, Resource::definition)),
@@ -114,6 +117,14 @@ pub(super) async fn list(session: &Session, era: Era, method: &str, params: &Jso
         .member(key, &Json::array(page))
         .optional("nextCursor", rest.first().map(cursor_of).as_ref())
         .build())
+}
+
+/// As the stateless era puts them to a client.
+pub(super) fn input_requests<'a>(requests: impl IntoIterator<Item = &'a InputRequest>) -> Json {
+    let add = |all: Object, InputRequest { key, kind, params }: &InputRequest| {
+        all.member(key, &Object::new().text("method", kind.method()).member("params", params).build())
+    };
+    requests.into_iter().fold(Object::new(), add).build()
 }
 
 pub(super) fn text(value: Option<Json>, key: &str) -> Result<String, Fault> {

@@ -2,6 +2,7 @@
 //!
 //! `handshake` and `stateless` serve one era each, and `stdio` and `http` carry either.
 
+mod collect;
 mod follow;
 mod handshake;
 #[cfg(feature = "http")]
@@ -15,6 +16,7 @@ mod spool;
 mod stateless;
 pub(crate) mod stdio;
 mod streams;
+mod tasks;
 
 /// What one client may subscribe to.
 const MAX_SUBSCRIPTIONS: usize = 1024;

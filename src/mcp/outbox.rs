@@ -114,6 +114,10 @@ impl Outbox {
         self.queue.is_closed()
     }
 
+    pub(super) async fn closed(&self) {
+        self.queue.closed().await;
+    }
+
     pub(super) fn close(&self) {
         self.queue.send(Outgoing { kind: Kind::Close, head: Bytes::new(), rest: None }, 0);
     }

@@ -49,11 +49,7 @@ pub(super) struct Binding(String);
 
 impl Binding {
     pub(super) fn of(request: &Request) -> Binding {
-        let canonical = request
-            .arguments
-            .decode::<serde_json::Value>()
-            .map_or_else(|_| request.arguments.to_string(), |value| value.to_string());
-        Binding(crypto::digest([&format!("{:?}", request.method), &request.name, &canonical]))
+        Binding(format!("{:?} {}", request.method, request.digest()))
     }
 
     fn with(&self, number: &[u8; 8]) -> Vec<u8> {

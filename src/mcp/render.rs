@@ -7,20 +7,11 @@ use crate::model::json::Object;
 use crate::model::*;
 
 pub(super) fn progress(token: &Json, progress: &Progress) -> Json {
-    Object::new()
-        .member("progressToken", token)
-        .member("progress", &Json::number(progress.progress))
-        .optional("total", progress.total.map(Json::number).as_ref())
-        .nonempty_text("message", &progress.message)
-        .build()
+    progress.add_to(Object::new().member("progressToken", token))
 }
 
 pub(super) fn log(record: &LogRecord) -> Json {
-    Object::new()
-        .text("level", record.level.name())
-        .nonempty_text("logger", &record.logger)
-        .member("data", &record.data)
-        .build()
+    record.add_to(Object::new())
 }
 
 /// A notification's method and params.

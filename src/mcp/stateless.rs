@@ -11,12 +11,16 @@ use super::follow::{Following, Listener, Step, progress_token};
 use super::methods::{self, invalid_params};
 use super::outbox::{Outbox, Outcome};
 use super::parking::{Binding, Parked, Parking};
-use super::{MAX_SUBSCRIPTIONS, MAX_URI, render};
+use super::{MAX_SUBSCRIPTIONS, MAX_URI, collect, render, tasks};
 use crate::host::{Host, Session, SessionEvent, SessionOptions};
 use crate::jsonrpc::mcp::{Era, HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
 use crate::model::json::Object;
 use crate::model::names::clip;
 use crate::model::*;
+
+/// Begins the `requestState` of a recorded call, whose id follows. Nothing is parked for it, so any host on the ledger can
+/// go on with it. The id cannot be guessed, only its principal finds it, and each answer names a receipt that counts once.
+const RECORDED: &str = "call:";
 
 /// What a request says of its client.
 pub(super) struct Envelope {
@@ -88,8 +92,8 @@ pub(super) struct Stateless {
 
 impl Stateless {
     pub(super) fn new(host: &Host, principal: &str) -> Stateless {
-        let mut options = SessionOptions::new().principal(principal);
-        options.has_fixed_list = true;
+        let mut options = SessionOptions::new().principal(principal).joining_retries();
+        (options.has_fixed_list, options.knows_tasks) = (true, true);
         Stateless {
             session: host.session_with(options),
             parking: Parking::new(),
@@ -117,11 +121,18 @@ impl Stateless {
     async fn describe(&self, asked: &Asked<'_>) -> Result<Json, Fault> {
         let description = match asked.method {
             "subscriptions/listen" => return self.listen(asked).await,
+            method if tasks::is_method(method) => {
+                return tasks::handle(&self.session, &asked.envelope.capabilities, method, asked.params)
+                    .await;
+            }
             "server/discover" => {
+                let extensions = json!({ Capabilities::TASKS: {} }).into();
                 let versions = Object::new().member("supportedVersions", &json!([STATELESS_VERSION]).into());
                 methods::with_instructions(
                     &self.session,
-                    versions.member("capabilities", &methods::capabilities()).build(),
+                    versions
+                        .member("capabilities", &methods::capabilities().with("extensions", &extensions))
+                        .build(),
                 )
                 .await
             }
@@ -131,11 +142,9 @@ impl Stateless {
     }
 
     async fn call(&self, mut request: Request, asked: &Asked<'_>) -> Result<Outcome, Fault> {
-        let [state, responses] = ["requestState", "inputResponses"].map(|key| asked.params.get(key));
-        let responses = responses.unwrap_or(Json::EMPTY_OBJECT);
-        if !responses.is_object() || responses.members().any(|(_, response)| !response.is_object()) {
-            return Err(invalid_params("`inputResponses` must be an object of results"));
-        }
+        let ([state], responses) = (asked.params.pick(["requestState"]), tasks::responses(asked.params)?);
+        let state = state.map(|state| state.text().unwrap_or_default().into_owned());
+        request.capabilities = Some(asked.envelope.capabilities.clone());
         let wants_log = |level| asked.envelope.log_level.is_some_and(|wanted| level >= wanted);
         let listener = Listener {
             outbox: asked.outbox,
@@ -143,10 +152,13 @@ impl Stateless {
             wants_log: &wants_log,
         };
 
-        let (mut call, bytes) = match state.filter(|state| *state != Json::NULL) {
+        let (mut call, bytes) = match state {
+            Some(state) if state.starts_with(RECORDED) => {
+                (Box::pin(self.resume(&state[RECORDED.len()..], request.clone(), &responses)).await?, 0)
+            }
             Some(state) => {
                 let binding = Binding::of(&request);
-                let mut parked = self.parking.take(&state.text().unwrap_or_default(), &binding)?;
+                let mut parked = self.parking.take(&state, &binding)?;
                 for key in parked.open.extract_if(.., |key| responses.get(key).is_some()) {
                     parked.pause.conclude(&key, Ok(responses.get(&key).unwrap_or(Json::NULL)));
                 }
@@ -156,7 +168,6 @@ impl Stateless {
                 (parked.call, parked.bytes)
             }
             None => {
-                request.capabilities = Some(asked.envelope.capabilities.clone());
                 request.caller = asked.caller;
                 let known = responses
                     .members()
@@ -166,6 +177,12 @@ impl Stateless {
         };
         Ok(match call.step(&listener).await {
             Step::Done(outcome) => outcome,
+            Step::Task(id) => {
+                Box::pin(tasks::created(&self.session, &id, &asked.envelope.capabilities)).await.into()
+            }
+            Step::Paused(pause) if !pause.receipts().is_empty() => {
+                input_required(pause.requests(), &format!("{RECORDED}{}", call.recorded.unwrap_or_default()))
+            }
             Step::Paused(pause) => {
                 let open = pause.requests().iter().map(|request| request.key.clone()).collect();
                 self.ask(Parked { call, pause, open, bytes }, &Binding::of(&request))
@@ -173,14 +190,30 @@ impl Stateless {
         })
     }
 
+    async fn resume(&self, id: &str, mut request: Request, responses: &Json) -> Result<Following, Fault> {
+        let foreign =
+            || invalid_params("`requestState` was not given for this request, or its call is no longer kept");
+        let call = match self.session.standing(id).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Err(foreign()),
+            found => found.map_err(tasks::refusal)?,
+        };
+        let is_collecting =
+            request.name == collect::TOOL && request.arguments.get_text("id").as_deref() == Some(id);
+        if request.method != Method::CallTool || (call.digest != request.digest() && !is_collecting) {
+            return Err(foreign());
+        }
+        if tasks::answer(&self.session, &call, &request.capabilities.clone().unwrap_or_default(), responses)
+            .await?
+        {
+            request.capabilities = None;
+        }
+        Ok(Following::rejoin(&self.session, id, request, Era::Stateless))
+    }
+
     fn ask(&self, parked: Parked, binding: &Binding) -> Outcome {
-        let open = parked.pause.requests().iter().filter(|request| parked.open.contains(&request.key));
-        let requests = open.fold(Object::new(), |all, InputRequest { key, kind, params }| {
-            all.member(key, &Object::new().text("method", kind.method()).member("params", params).build())
-        });
-        let result =
-            Object::new().text("resultType", "input_required").member("inputRequests", &requests.build());
-        Outcome::Whole(result.text("requestState", &self.parking.park(parked, binding)).build())
+        let (pause, open) = (parked.pause.clone(), parked.open.clone());
+        let state = self.parking.park(parked, binding);
+        input_required(pause.requests().iter().filter(|request| open.contains(&request.key)), &state)
     }
 
     /// Returns only when the host ends the subscription.
@@ -224,4 +257,11 @@ impl Stateless {
         }
         Ok(Object::new().text("resultType", "complete").member("_meta", &tag).build())
     }
+}
+
+fn input_required<'a>(requests: impl IntoIterator<Item = &'a InputRequest>, state: &str) -> Outcome {
+    let result = Object::new()
+        .text("resultType", "input_required")
+        .member("inputRequests", &methods::input_requests(requests));
+    Outcome::Whole(result.text("requestState", state).build())
 }

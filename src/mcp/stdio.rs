@@ -35,7 +35,8 @@ const BATCH: usize = 64 * KIB;
 pub(crate) async fn serve(host: Host, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let Standard { input, output, input_is_file, flags: _restored_on_return } =
         Standard::open().map_err(|error| Error::io("use standard input and output", error))?;
-    let client = Client::new(host.session_with(SessionOptions::new().principal(Principal::LOCAL)));
+    let client =
+        Client::new(host.session_with(SessionOptions::new().principal(Principal::LOCAL).joining_retries()));
     let stateless = Arc::new(Stateless::new(&host, Principal::LOCAL));
     let (outbox, outgoing) = Outbox::new(Budget::new());
     let slots = Arc::new(Semaphore::new(SLOTS as usize));

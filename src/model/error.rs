@@ -3,15 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Json;
+use super::json::Object;
 
 /// What went wrong, for programs. The message says it for people.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The configuration is wrong.
     Config,
-    /// No such tool, prompt, resource or input request is on offer.
+    /// There is no such tool, prompt, resource, session, call or receipt.
     NotFound,
     /// The arguments, an answer or some JSON is malformed. Nothing ran.
     InvalidInput,
@@ -37,6 +41,23 @@ pub enum ErrorKind {
     Fault,
     /// The host's own I/O failed.
     Io,
+    /// Someone refused the call. Nothing ran.
+    Denied,
+    /// The principal may not give this answer.
+    NotAllowed,
+    /// A different answer came first.
+    AlreadyAnswered,
+    /// The call's id was used for another request. Nothing ran.
+    Conflict,
+    /// The ledger cannot be read or written now. Nothing that was acknowledged is lost, and trying again is safe.
+    Storage,
+}
+
+impl ErrorKind {
+    /// Such as `timed-out`.
+    pub(crate) fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
 }
 
 /// An error with its cause and, where one is known, the fix.
@@ -119,6 +140,26 @@ impl Error {
     pub(crate) fn fault(&self) -> Option<&Fault> {
         self.0.fault.as_ref()
     }
+
+    pub(crate) fn to_stored(&self) -> Json {
+        Object::new()
+            .text("kind", &self.kind().name())
+            .text("message", self.message())
+            .nonempty_text("hint", self.hint().unwrap_or_default())
+            .nonempty_text("stderr", self.stderr())
+            .optional("fault", self.fault().and_then(|fault| Json::encode(fault).ok()).as_ref())
+            .build()
+    }
+
+    pub(crate) fn from_stored(stored: &Json) -> Error {
+        Error(Arc::new(Details {
+            kind: stored.get("kind").and_then(|kind| kind.decode().ok()).unwrap_or(ErrorKind::Io),
+            message: stored.get_text("message").unwrap_or_default(),
+            hint: stored.get_text("hint"),
+            stderr: stored.get_text("stderr").unwrap_or_default(),
+            fault: stored.get("fault").and_then(|fault| fault.decode().ok()),
+        }))
+    }
 }
 
 impl fmt::Display for Error {
@@ -135,7 +176,7 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// A JSON-RPC error, which is how servers and clients alike say that they have no result.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fault {
     pub(crate) code: i32,
     pub(crate) message: String,

@@ -1,6 +1,7 @@
 //! What a tool reports while it works.
 
 use super::Json;
+use super::json::Object;
 use super::limits::MAX_LOG;
 use super::names::clip;
 
@@ -21,6 +22,15 @@ impl Progress {
     pub(crate) fn new(progress: f64, total: Option<f64>, message: &str) -> Option<Progress> {
         let total = total.filter(|total| total.is_finite());
         progress.is_finite().then(|| Progress { progress, total, message: clip(message, MAX_LOG).into() })
+    }
+
+    /// Its members as MCP names them.
+    pub(crate) fn add_to(&self, object: Object) -> Json {
+        object
+            .member("progress", &Json::number(self.progress))
+            .optional("total", self.total.map(Json::number).as_ref())
+            .nonempty_text("message", &self.message)
+            .build()
     }
 }
 
@@ -77,6 +87,15 @@ impl LogRecord {
 
     pub(crate) fn weight(&self) -> usize {
         self.data.len() + self.logger.len()
+    }
+
+    /// Its members as MCP names them.
+    pub(crate) fn add_to(&self, object: Object) -> Json {
+        object
+            .text("level", self.level.name())
+            .nonempty_text("logger", &self.logger)
+            .member("data", &self.data)
+            .build()
     }
 
     /// The data as a person would read it: a string without its quotes, anything else as JSON.

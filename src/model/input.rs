@@ -1,11 +1,16 @@
 //! What a tool may ask its caller for, and whether that caller can answer.
 
+#[cfg(feature = "http")]
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Error, ErrorKind, Fault, Json, code};
 
 /// The kinds of input that a tool can ask for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(JsonSchema))]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum InputKind {
     /// A completion from the caller's model. The answer is an MCP `CreateMessageResult`.
@@ -40,7 +45,8 @@ impl InputKind {
 }
 
 /// One thing that a tool asks for.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(JsonSchema))]
 #[non_exhaustive]
 pub struct InputRequest {
     /// Names the request within its call.
@@ -88,6 +94,8 @@ impl Answer {
 pub struct Capabilities(Option<Json>);
 
 impl Capabilities {
+    pub(crate) const TASKS: &str = "io.modelcontextprotocol/tasks";
+
     /// Adds the plain form of one kind of input.
     #[must_use]
     pub fn with(self, kind: InputKind) -> Capabilities {
@@ -102,6 +110,28 @@ impl Capabilities {
             return Err(Error::new(ErrorKind::InvalidInput, "capabilities must be a JSON object"));
         }
         Ok(Capabilities(Some(capabilities)))
+    }
+
+    /// Whether the caller's user can be asked anything.
+    pub(crate) fn has_person(&self) -> bool {
+        self.json()
+            .and_then(|all| all.get(InputKind::Elicitation.capability()))
+            .is_some_and(|modes| modes.is_object())
+    }
+
+    /// Whether the caller declared MCP's tasks extension.
+    pub(crate) fn takes_tasks(&self) -> bool {
+        self.json()
+            .and_then(|all| all.get("extensions")?.get(Capabilities::TASKS))
+            .is_some_and(|tasks| tasks.is_object())
+    }
+
+    pub(crate) fn check_tasks(&self) -> Result<(), Fault> {
+        if self.takes_tasks() {
+            return Ok(());
+        }
+        Err(Fault::new(code::MISSING_CAPABILITY, "this needs the tasks extension")
+            .with_data(json!({ "requiredCapabilities": { "extensions": { Capabilities::TASKS: {} } } })))
     }
 
     pub(crate) fn json(&self) -> Option<&Json> {

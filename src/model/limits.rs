@@ -18,6 +18,10 @@ pub(crate) const MAX_JSON_DEPTH: usize = 512;
 pub(crate) const MAX_SCHEMA: usize = MIB;
 /// Unanswered input requests in one call.
 pub(crate) const MAX_OPEN_INPUTS: usize = 64;
+/// All of a pause's answers travel in one message.
+pub(crate) const MAX_ANSWERS: usize = MAX_MESSAGE - 256 * KIB;
+/// How often a call may run in all, if its process or its host keeps dying.
+pub(crate) const MAX_RUNS: u32 = 3;
 /// Calls that one server has running, queued or parked.
 pub(crate) const MAX_CALLS: usize = 4096;
 /// Calls that one process runs at once, if it states no number of its own.

@@ -10,6 +10,7 @@ pub(crate) mod json;
 pub(crate) mod limits;
 pub(crate) mod names;
 pub(crate) mod net;
+mod record;
 mod reply;
 mod request;
 mod schema;
@@ -22,10 +23,13 @@ pub use self::events::{LogLevel, LogRecord, Progress, Visibility};
 pub(crate) use self::input::Answer;
 pub use self::input::{Capabilities, InputKind, InputRequest};
 pub use self::json::Json;
+pub(crate) use self::record::{Actor, CALLER, OPERATOR, Ruling, timestamp};
+pub use self::record::{CallRecord, CallState, Decision, PauseKind, Receipt};
 pub(crate) use self::reply::text_block;
 pub use self::reply::{Reply, StreamEnd, StreamHeader, StreamKind};
 pub(crate) use self::request::Method;
 pub use self::request::Request;
+pub(crate) use self::schema::Schema;
 
 /// Locks a mutex whose data stays sound even if a holder panicked.
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

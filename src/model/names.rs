@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use wildmatch::WildMatch;
 
+use super::{Error, ErrorKind};
+
 /// Joins a server's name to its tools' names.
 pub(crate) const SEPARATOR: &str = "__";
 
@@ -31,6 +33,20 @@ pub(crate) fn to_server_name(label: &str) -> String {
 /// Whether `name` is made of the characters that MCP recommends for tool names.
 pub(crate) fn is_plain(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+}
+
+/// The ids that callers choose stand in URLs and terminals.
+pub(crate) fn check_id(of: &str, id: &str) -> Result<(), Error> {
+    if (1..=200).contains(&id.len())
+        && id.bytes().all(|byte| byte.is_ascii_graphic())
+        && !matches!(id, "." | "..")
+    {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::InvalidInput,
+        format!("the id of {of} must be 1 to 200 visible ASCII characters"),
+    ))
 }
 
 /// The candidate that `typed` is most likely a slip for.

@@ -1,10 +1,12 @@
 //! How a call's result arrives: whole, or as a stream.
 
+use serde::Serialize;
+
 use super::json::Object;
 use super::{Error, ErrorKind, Json};
 
 /// A whole result in MCP's shape for its request, such as a `CallToolResult`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Reply(Json);
 
 impl Reply {

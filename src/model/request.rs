@@ -41,8 +41,12 @@ pub struct Request {
     pub(crate) answers: Vec<Answer>,
     /// Equal for calls of one client, which may be asked each other's questions.
     pub(crate) caller: u64,
-    /// Set by the manager.
+    /// Set by the manager, unless the call may be recorded.
     pub(crate) idempotency_key: String,
+    /// Chosen by the caller.
+    pub(crate) id: Option<String>,
+    /// The principal that approved the call.
+    pub(crate) approver: Option<String>,
 }
 
 impl Request {
@@ -58,6 +62,8 @@ impl Request {
             answers: Vec::new(),
             caller: 0,
             idempotency_key: String::new(),
+            id: None,
+            approver: None,
         }
     }
 
@@ -96,6 +102,19 @@ impl Request {
         let argument = Object::new().text("name", argument).text("value", typed).build();
         let params = Object::new().member("ref", &reference.build()).member("argument", &argument);
         Request::new(Method::Complete, name, params.build())
+    }
+
+    /// Names a tool call within its session, which records it in the ledger and makes it safe to repeat: the same
+    /// id gives the first outcome, across restarts. With another tool or other arguments it is a
+    /// [`Conflict`](crate::ErrorKind::Conflict).
+    pub fn id(mut self, id: impl Into<String>) -> Request {
+        self.id = Some(id.into());
+        self
+    }
+
+    /// Equal for requests that ask the same, however their arguments are ordered or spaced.
+    pub(crate) fn digest(&self) -> String {
+        crate::crypto::digest([&self.name, &self.arguments.digest()])
     }
 
     /// Passes an MCP `_meta` object to the tool.

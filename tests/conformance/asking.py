@@ -3,14 +3,11 @@
 import json
 from typing import Any
 
+from forms import form
+
 from toolbay import Context, Server
 
 server = Server()
-
-
-def form(**types: str) -> dict[str, Any]:
-    fields = {name: {"type": kind} for name, kind in types.items()}
-    return {"type": "object", "properties": fields, "required": list(fields)}
 
 
 def ask_name(ctx: Context, key: str = "user_name"):

@@ -62,6 +62,19 @@ for (const [revision, count] of [
   });
 }
 
-for (const scenario of ["http-header-validation", "http-custom-header-server-validation"]) {
+// No revision requires these. The tenth of the tasks scenarios always skips itself.
+for (const scenario of [
+  "http-header-validation",
+  "http-custom-header-server-validation",
+  "tasks-lifecycle",
+  "tasks-capability-negotiation",
+  "tasks-wire-fields",
+  "tasks-request-state-removal",
+  "tasks-mrtr-input",
+  "tasks-request-headers",
+  "tasks-dispatch-and-envelope",
+  "tasks-required-task-error",
+  "tasks-mrtr-composition",
+]) {
   test(scenario, DEADLINE, (t) => assertPasses(t, [scenario], "--scenario", scenario));
 }

@@ -11,6 +11,7 @@ mod config;
 mod embedding;
 mod http;
 mod installs;
+mod ledger;
 mod mcp_servers;
 mod pauses;
 mod process_tree;

@@ -28,7 +28,7 @@ async fn a_batch_is_answered_request_by_request() {
     pause.answer("model", said("hello")).unwrap();
     assert_error(
         &pause.answer("model", said("other")).unwrap_err(),
-        ErrorKind::InvalidInput,
+        ErrorKind::AlreadyAnswered,
         "answered already",
     );
     pause.refuse("user", "busy").unwrap();

@@ -6,12 +6,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use reqwest::header::{
-    ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, WWW_AUTHENTICATE,
-};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use rustc_hash::FxHashMap;
-use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
@@ -25,6 +22,7 @@ use crate::jsonrpc::{Invalid, Message, headers, parse_fault};
 use crate::model::limits::{MAX_CALLS, MAX_WHOLE_RESULT, Size};
 use crate::model::names::clip;
 use crate::model::{Error, ErrorKind, Json};
+use crate::web_client::WebClient;
 
 /// For whatever is not a call, which has its own deadline.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -61,57 +59,12 @@ struct Session {
 
 impl Http {
     pub(super) fn new(url: &str, start: &Start) -> Result<Http, Error> {
-        // Neither is quoted, since both may hold secrets.
-        let url = Url::parse(url)
-            .map_err(|error| Error::new(ErrorKind::Config, format!("its `url` is invalid: {error}")))?;
-        let mut headers = HeaderMap::new();
-        for (name, value) in &start.config.headers {
-            let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
-            let (name, mut value) = parsed
-                .ok_or_else(|| Error::new(ErrorKind::Config, format!("its header {name:?} is invalid")))?;
-            value.set_sensitive(true);
-            headers.append(name, value);
-        }
+        let WebClient { client, url, has_credentials } = WebClient::new(url, &start.config.headers)?;
         let (sender, inbound) = mpsc::channel(16);
-        let has_credentials = headers.contains_key(AUTHORIZATION);
-        let remote = Remote {
-            client: client(&url, headers)?,
-            url,
-            has_credentials,
-            session: None,
-            version: String::new(),
-            inbound: sender,
-        };
+        let remote =
+            Remote { client, url, has_credentials, session: None, version: String::new(), inbound: sender };
         Ok(Http { remote, inbound, tasks: JoinSet::new(), requests: FxHashMap::default() })
     }
-}
-
-fn client(url: &Url, headers: HeaderMap) -> Result<reqwest::Client, Error> {
-    // The provider is named here, since installing a default one would change an embedder's TLS.
-    #[allow(deprecated, reason = "the other provider takes minutes to build")]
-    let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-        .with_safe_default_protocol_versions();
-    let tls = tls.and_then(|tls| match url.scheme() {
-        "https" => tls.with_platform_verifier(),
-        _ => Ok(tls.with_root_certificates(rustls::RootCertStore::empty())),
-    });
-    let origin = url.origin();
-    // The configured headers are for this origin only.
-    let redirects = redirect::Policy::custom(move |attempt| {
-        if attempt.url().origin() == origin && attempt.previous().len() < 5 {
-            attempt.follow()
-        } else {
-            attempt.stop()
-        }
-    });
-    reqwest::Client::builder()
-        .tls_backend_preconfigured(tls.map_err(|error| Error::io("set up TLS", error))?.with_no_client_auth())
-        .user_agent(concat!("toolbay/", env!("CARGO_PKG_VERSION")))
-        .default_headers(headers)
-        .redirect(redirects)
-        .connect_timeout(PATIENCE)
-        .build()
-        .map_err(|error| Error::io("set up an HTTP client", error))
 }
 
 impl Transport for Http {

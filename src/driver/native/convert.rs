@@ -19,7 +19,7 @@ pub(super) fn request(request: &Request, streamed: bool) -> wire::Request {
     let caller = wire::Caller {
         idempotency_key: request.idempotency_key.clone(),
         principal: request.principal.as_deref().unwrap_or_default().to_owned(),
-        approver: String::new(),
+        approver: request.approver.clone().unwrap_or_default(),
         capabilities: bytes_of(request.capabilities.as_ref().and_then(Capabilities::json)),
         meta: bytes_of(request.meta.as_ref()),
         answers: request.answers.iter().map(|known| answer(known, known.params.as_ref())).collect(),

@@ -1,7 +1,6 @@
 //! Turns what a request has to say into an HTTP response: plain JSON if that is one message, else events.
 
 use std::io;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{StatusCode, header};
@@ -11,12 +10,10 @@ use futures_util::stream::{self, Stream, StreamExt};
 use tokio::time::timeout;
 
 use crate::call::mailbox::Receiver;
+use crate::http::{KEEP_ALIVE, event_stream};
 use crate::jsonrpc::mcp::Era;
 use crate::mcp::outbox::{Kind, Outgoing};
 use crate::model::code;
-
-/// Proxies and clients give up on a silent connection, and only a write shows that a client is gone.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// `attached` is dropped when the response is over or the client leaves.
 pub(super) async fn respond(
@@ -69,9 +66,7 @@ pub(super) fn stream(
         };
         Some((event, (!is_last).then_some((None, outgoing, attached))))
     });
-    let headers =
-        [("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
-    (headers, Body::from_stream(events.flatten())).into_response()
+    event_stream(Body::from_stream(events.flatten()))
 }
 
 fn pieces(message: Outgoing) -> impl Stream<Item = io::Result<Bytes>> {

@@ -58,7 +58,7 @@ impl Endpoint {
     pub(crate) fn new(
         host: Host,
         principals: impl Iterator<Item = Arc<str>>,
-        session_timeout: Option<Duration>,
+        session_timeout: Duration,
     ) -> Arc<Endpoint> {
         let tenant = |name: Arc<str>| {
             let tenant = Tenant {
@@ -87,7 +87,7 @@ impl Endpoint {
 
 async fn handle(
     State(endpoint): State<Arc<Endpoint>>,
-    Extension(Caller(principal)): Extension<Caller>,
+    Extension(Caller { name: principal, .. }): Extension<Caller>,
     request: Request,
 ) -> Result<Response, Refusal> {
     let tenant = endpoint
@@ -127,9 +127,9 @@ async fn handle(
         Ok(Message::Request { id, method, params }) => {
             let is_opening = method == "initialize";
             let visit = match is_opening {
-                true => tenant
-                    .sessions
-                    .open(endpoint.host.session_with(SessionOptions::new().principal(&principal))),
+                true => tenant.sessions.open(
+                    endpoint.host.session_with(SessionOptions::new().principal(&principal).joining_retries()),
+                ),
                 false => visit(tenant, &request.headers),
             };
             let visit = visit.map_err(|refusal| Refusal(refusal.0, id.clone(), refusal.2))?;

@@ -17,7 +17,6 @@ use crate::mcp::handshake::Client;
 use crate::model::lock;
 
 const MAX_SESSIONS: usize = 4096;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 type ById = Mutex<HashMap<String, Arc<Open>>>;
 
@@ -38,8 +37,8 @@ pub(super) struct Open {
 pub(super) struct Visit(Arc<Open>);
 
 impl Sessions {
-    pub(super) fn new(timeout: Option<Duration>) -> Sessions {
-        let (by_id, timeout) = (Arc::<ById>::default(), timeout.unwrap_or(DEFAULT_TIMEOUT));
+    pub(super) fn new(timeout: Duration) -> Sessions {
+        let by_id = Arc::<ById>::default();
         let swept = by_id.clone();
         let sweeper = tokio::spawn(async move {
             loop {

@@ -9,8 +9,8 @@ use std::borrow::Cow;
 use std::fmt;
 
 use bytes::Bytes;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use self::build::{Object, write_escaped};
@@ -30,6 +30,7 @@ impl Json {
     pub const EMPTY_OBJECT: Json = Json(Bytes::from_static(b"{}"));
     /// `null`.
     pub const NULL: Json = Json(Bytes::from_static(b"null"));
+    pub(crate) const EMPTY_LIST: Json = Json(Bytes::from_static(b"[]"));
     pub(crate) const TRUE: Json = Json(Bytes::from_static(b"true"));
 
     /// Checks `text`. Bad UTF-8 and lone surrogates become U+FFFD, line breaks between tokens become
@@ -103,6 +104,20 @@ impl Json {
         Some(self.get(key)?.text()?.into_owned())
     }
 
+    /// The same value for a person to judge, with every character escaped that could hide or move others.
+    pub(crate) fn legible(&self) -> String {
+        let escape = |c: char| match c {
+            // Only between tokens can a tab stand unescaped.
+            '\t' => " ".to_owned(),
+            ' '..='~' => c.to_string(),
+            _ if c.is_alphanumeric() && !matches!(c, '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}') => {
+                c.to_string()
+            }
+            _ => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        };
+        self.as_str().chars().map(escape).collect()
+    }
+
     /// An object's members that `keep` accepts, to be built on.
     pub(crate) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Object {
         self.members()
@@ -143,6 +158,29 @@ impl Serialize for Json {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let raw: &RawValue = serde_json::from_str(self.as_str()).map_err(serde::ser::Error::custom)?;
         raw.serialize(serializer)
+    }
+}
+
+/// Works with `serde_json` only.
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Json, D::Error> {
+        let raw: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
+        Json::parse(String::from(raw)).map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(feature = "http")]
+impl schemars::JsonSchema for Json {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Json".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({})
     }
 }
 

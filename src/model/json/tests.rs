@@ -137,3 +137,35 @@ proptest! {
         syntax.finish().unwrap();
     }
 }
+
+#[test]
+fn a_digest_ignores_spelling_and_nothing_else() {
+    let digest = |text: &'static str| Json::parse(text).unwrap().digest();
+    assert_eq!(
+        digest(r#"{"a":[1,{"x":"é","y":null}],"b":{}}"#),
+        digest(r#"{ "b":{ }, "\u0061":[1, {"y":null,"x":"\u00e9"}] }"#)
+    );
+    // It is stored, so it may never change.
+    insta::assert_snapshot!(digest(r#"{"a":[1,"x"]}"#), @r"a07f374e492b56636aa7a3c73be1c187af70f39905f26173330934d4bff42010");
+    let distinct = [
+        "1",
+        "1.0",
+        r#""1""#,
+        "[1]",
+        "[[1]]",
+        "[1,2]",
+        "[2,1]",
+        "[12]",
+        "[[1],2]",
+        "[[1,2]]",
+        r#"["a,b"]"#,
+        r#"["a","b"]"#,
+        "{}",
+        "[]",
+        r#"{"a":"b"}"#,
+        r#"{"b":"a"}"#,
+        "100000000000000000000001",
+        "100000000000000000000002",
+    ];
+    assert_eq!(std::collections::HashSet::<_>::from_iter(distinct.map(digest)).len(), distinct.len());
+}

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::Json;
+use crate::crypto;
 
 impl Json {
     /// The member `key` of an object. Of repeated keys the last counts, as in most parsers.
@@ -75,6 +76,46 @@ impl Json {
             }
         }
         None
+    }
+
+    /// Equal for values that differ only in spacing, escapes and the order of keys. Digits count as written.
+    pub(crate) fn digest(&self) -> String {
+        let mut canonical = Vec::new();
+        self.write_canonical(&mut 0, &mut canonical);
+        crypto::digest([canonical])
+    }
+
+    /// Writes the next key or value, with a digest in place of each object. `None` at the container's end.
+    fn write_canonical(&self, at: &mut usize, out: &mut Vec<u8>) -> Option<()> {
+        let start =
+            *at + self.0[*at..].iter().position(|byte| !matches!(byte, b' ' | b'\t' | b',' | b':'))?;
+        *at = start + 1;
+        match self.0[start] {
+            b'}' | b']' => return None,
+            b'[' => {
+                out.push(b'[');
+                while self.write_canonical(at, out).is_some() {}
+                out.push(b']');
+            }
+            b'{' => {
+                let member = || {
+                    let mut member = Vec::new();
+                    self.write_canonical(at, &mut member)?;
+                    self.write_canonical(at, &mut member).map(|()| member)
+                };
+                let mut members: Vec<_> = std::iter::from_fn(member).collect();
+                members.sort();
+                out.extend_from_slice(format!("{{{}}}", crypto::digest(members)).as_bytes());
+            }
+            _ => {
+                *at = next_value(&self.0, &mut start.clone()).map_or(self.len(), |span| span.end);
+                let token = &self.as_str()[start..*at];
+                let plain = unquote(token).map(|text| Json::string(&text));
+                out.extend_from_slice(plain.as_ref().map_or(token, Json::as_str).as_bytes());
+                out.push(b',');
+            }
+        }
+        Some(())
     }
 
     fn member_spans(&self) -> impl Iterator<Item = (Cow<'_, str>, Range<usize>)> {

@@ -17,7 +17,7 @@ use super::{Error, ErrorKind, Json};
 /// Beyond this size only the first mistake is looked for: listing them all takes memory for each.
 const EXPLAIN_ALL_UP_TO: usize = 64 * KIB;
 
-pub(super) struct Schema {
+pub(crate) struct Schema {
     source: Json,
     validator: Validator<JsonText>,
     /// Only a schema with references needs one.
@@ -26,7 +26,7 @@ pub(super) struct Schema {
 
 impl Schema {
     /// References resolve within the schema only; nothing is fetched.
-    pub(super) fn compile(source: Json) -> Result<Schema, Error> {
+    pub(crate) fn compile(source: Json) -> Result<Schema, Error> {
         let invalid =
             |why: &str| Error::new(ErrorKind::Protocol, format!("its input schema {}", clip(why, 300)));
         if source.len() > MAX_SCHEMA {

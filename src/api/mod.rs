@@ -1,0 +1,93 @@
+//! The HTTP API under `/v1`: sessions, recorded calls and receipts, as JSON. It decides nothing about them.
+
+mod events;
+mod handlers;
+mod openapi;
+mod refusal;
+mod route;
+mod tenant;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{Method, StatusCode};
+use axum::{Router, routing};
+
+use self::refusal::Refusal;
+use self::route::Route;
+use self::tenant::Tenant;
+use crate::host::Host;
+use crate::http::Caller;
+
+type Tenants = Arc<HashMap<Arc<str>, Arc<Tenant>>>;
+
+const WAIT: (&str, &str) =
+    ("wait", "How many seconds to wait for the call to end or to get a new receipt; at most 300");
+const AFTER: (&str, &str) = ("after", "The `next` of the page before");
+
+/// Both the router and the OpenAPI document are made from this.
+fn table() -> Vec<Route> {
+    let call = "/v1/sessions/{session}/calls/{call}";
+    vec![
+        Route::json(Method::GET, "/v1/tools", handlers::list_tools)
+            .about("listTools", "The tools that can be called, as MCP defines them")
+            .query(("session", "List what this session sees, with its declared tools")),
+        Route::json(Method::POST, "/v1/sessions", handlers::open_session)
+            .about("openSession", "Open a session, or resume the one with this id"),
+        Route::json(Method::GET, "/v1/sessions/{session}", handlers::get_session)
+            .about("getSession", "A session's declared tools, open receipts and running calls")
+            .query(AFTER),
+        Route::events("/v1/sessions/{session}/events", events::stream)
+            .about(
+                "streamEvents",
+                "Server-sent events: `call`, which has an id to resume by, and `progress`, `log` and `chunk`",
+            )
+            .query((
+                "after",
+                "Begin after the event with this id, unless Last-Event-ID is sent; 0 replays all",
+            )),
+        Route::json(Method::POST, "/v1/sessions/{session}/calls", handlers::make_call)
+            .about("makeCall", "Call a tool, and wait 30 seconds or `wait` for it to end or pause")
+            .query(WAIT),
+        Route::json(Method::GET, call, handlers::get_call)
+            .about("getCall", "Where a call stands")
+            .query(WAIT)
+            .query(("seen", "The receipt that does not end the wait; by default the one that is open now")),
+        Route::json(Method::POST, &format!("{call}/cancel"), handlers::cancel_call)
+            .about("cancelCall", "End a call, unless it is over"),
+        Route::json(Method::GET, "/v1/pending", handlers::list_pending)
+            .about("listPending", "The open receipts that concern this principal; for an operator, all")
+            .query(AFTER),
+        Route::json(Method::POST, "/v1/pending/{receipt}", handlers::answer)
+            .about("answer", "Answer a receipt. The first answer wins, and repeating it is harmless"),
+    ]
+}
+
+pub(crate) fn routes(host: &Host, callers: Vec<Caller>, session_timeout: Duration) -> Router {
+    let tenant = |caller: Caller| (caller.name.clone(), Tenant::new(host, &caller, session_timeout));
+    let tenants: Tenants = Arc::new(callers.into_iter().map(tenant).collect());
+    let table = table();
+    let document = ([("content-type", "application/json")], openapi::document(&table).to_string());
+    let router =
+        table.into_iter().fold(Router::new(), |router, route| router.route(&route.path, route.handler));
+    let refuse =
+        |status, message: &'static str| async move || Refusal::new(status, "invalid-message", message);
+    router
+        .route("/v1/openapi.json", routing::get(document))
+        .route(
+            "/v1/{*unknown}",
+            routing::any(async || {
+                Refusal::new(
+                    StatusCode::NOT_FOUND,
+                    "unknown-request",
+                    "there is no such route; /v1/openapi.json lists them",
+                )
+            }),
+        )
+        .method_not_allowed_fallback(refuse(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this route takes another method",
+        ))
+        .with_state(tenants)
+}

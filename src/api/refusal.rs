@@ -1,0 +1,75 @@
+//! Errors as the API gives them.
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::model::{Error, ErrorKind};
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub(super) struct Refusal {
+    #[serde(skip)]
+    status: StatusCode,
+    error: Cause,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Cause {
+    /// For programs, such as `invalid-message`, `not-allowed`, `unknown-request`, `already-answered` or `expired`.
+    code: &'static str,
+    /// For people.
+    message: String,
+}
+
+impl Refusal {
+    pub(super) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Refusal {
+        Refusal { status, error: Cause { code, message: message.into() } }
+    }
+
+    pub(super) fn invalid(message: impl Into<String>) -> Refusal {
+        Refusal::new(StatusCode::BAD_REQUEST, "invalid-message", message)
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Refusal {
+        let (status, code) = match error.kind() {
+            ErrorKind::InvalidInput => (StatusCode::BAD_REQUEST, "invalid-message"),
+            ErrorKind::NotAllowed => (StatusCode::FORBIDDEN, "not-allowed"),
+            ErrorKind::Rejected => (StatusCode::FORBIDDEN, "rejected"),
+            ErrorKind::NotFound => (StatusCode::NOT_FOUND, "unknown-request"),
+            ErrorKind::AlreadyAnswered => (StatusCode::CONFLICT, "already-answered"),
+            ErrorKind::Conflict => (StatusCode::CONFLICT, "id-conflict"),
+            ErrorKind::Expired => (StatusCode::GONE, "expired"),
+            ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
+            ErrorKind::Overloaded => (StatusCode::TOO_MANY_REQUESTS, "overloaded"),
+            ErrorKind::Storage => (StatusCode::SERVICE_UNAVAILABLE, "ledger-unavailable"),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+        };
+        Refusal::new(status, code, error.to_string())
+    }
+}
+
+/// From reading a request's body.
+impl From<(StatusCode, String)> for Refusal {
+    fn from((status, message): (StatusCode, String)) -> Refusal {
+        let code = match status {
+            StatusCode::PAYLOAD_TOO_LARGE => "too-large",
+            StatusCode::TOO_MANY_REQUESTS => "overloaded",
+            _ => "invalid-message",
+        };
+        Refusal::new(status, code, message)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let may_retry =
+            matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS);
+        (self.status, may_retry.then_some([(header::RETRY_AFTER, "1")]), super::route::as_json(&self))
+            .into_response()
+    }
+}

@@ -1,0 +1,149 @@
+//! One operation: its handler, and its description, whose schemas are those of the handler's own types.
+
+use std::any::TypeId;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Path, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{self, MethodFilter, MethodRouter};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::tenant::Tenant;
+use super::{Refusal, Tenants};
+use crate::host::Session;
+use crate::http::Caller;
+use crate::model::names::clip;
+use crate::model::{Error, Json};
+
+type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+pub(super) struct Route {
+    pub(super) method: Method,
+    pub(super) path: String,
+    pub(super) name: &'static str,
+    pub(super) summary: &'static str,
+    /// Each with its description.
+    pub(super) query: Vec<(&'static str, &'static str)>,
+    pub(super) body: Option<Describe>,
+    /// `None` for a stream of events.
+    pub(super) reply: Option<Describe>,
+    pub(super) handler: MethodRouter<Tenants>,
+}
+
+/// A request, apart from its body.
+pub(super) struct Asked {
+    pub(super) tenant: Arc<Tenant>,
+    pub(super) headers: HeaderMap,
+    path: HashMap<String, String>,
+    query: HashMap<String, String>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Route {
+    /// A handler that takes `()` takes no body.
+    pub(super) fn json<B, R, F>(method: Method, path: &str, handler: fn(Asked, B) -> F) -> Route
+    where
+        B: DeserializeOwned + JsonSchema + Send + 'static,
+        R: Serialize + JsonSchema + 'static,
+        F: Future<Output = Result<R, Refusal>> + Send + 'static,
+    {
+        let takes_body = TypeId::of::<B>() != TypeId::of::<()>();
+        let handle = move |State(tenants): State<Tenants>, request: Request| async move {
+            let (asked, body) = Asked::read(&tenants, request).await?;
+            let body = if takes_body { body } else { Json::NULL };
+            let body = body.decode().map_err(|error| {
+                Refusal::invalid(format!("the body is wrong: {}", clip(error.message(), 500)))
+            })?;
+            handler(asked, body).await.map(|reply| as_json(&reply))
+        };
+        let filter = if method == Method::GET { MethodFilter::GET } else { MethodFilter::POST };
+        Route {
+            body: takes_body.then_some(SchemaGenerator::subschema_for::<B>),
+            reply: Some(SchemaGenerator::subschema_for::<R>),
+            ..Route::new(method, path, routing::on(filter, handle))
+        }
+    }
+
+    pub(super) fn events<F>(path: &str, handler: fn(Asked) -> F) -> Route
+    where
+        F: Future<Output = Result<Response, Refusal>> + Send + 'static,
+    {
+        let handle = move |State(tenants): State<Tenants>, request: Request| async move {
+            handler(Asked::read(&tenants, request).await?.0).await
+        };
+        Route::new(Method::GET, path, routing::get(handle))
+    }
+
+    fn new(method: Method, path: &str, handler: MethodRouter<Tenants>) -> Route {
+        Route {
+            method,
+            path: path.to_owned(),
+            name: "",
+            summary: "",
+            query: Vec::new(),
+            body: None,
+            reply: None,
+            handler,
+        }
+    }
+
+    pub(super) fn about(self, name: &'static str, summary: &'static str) -> Route {
+        Route { name, summary, ..self }
+    }
+
+    pub(super) fn query(mut self, parameter: (&'static str, &'static str)) -> Route {
+        self.query.push(parameter);
+        self
+    }
+}
+
+impl Asked {
+    /// No body at all counts as `{}`.
+    async fn read(tenants: &Tenants, request: Request) -> Result<(Asked, Json), Refusal> {
+        let (mut head, body): (_, Body) = request.into_parts();
+        let tenant = head.extensions.get::<Caller>().and_then(|caller| tenants.get(&caller.name)).cloned();
+        let tenant =
+            tenant.ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "not-allowed", "unknown principal"))?;
+        let (body, place) = if body.is_end_stream() {
+            (Json::EMPTY_OBJECT, tenant.uploads.take(1)?)
+        } else {
+            let (text, place) = tenant.uploads.read_json(&head.headers, body).await?;
+            (Json::parse(text)?, place)
+        };
+        if !body.is_object() {
+            return Err(Refusal::invalid("the body must be a JSON object"));
+        }
+        let Path(path) = Path::from_request_parts(&mut head, &())
+            .await
+            .map_err(|error| Refusal::invalid(error.body_text()))?;
+        let query =
+            form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        Ok((Asked { tenant, headers: head.headers, path, query, _place: place }, body))
+    }
+
+    pub(super) fn path(&self, name: &str) -> &str {
+        self.path.get(name).map_or("", String::as_str)
+    }
+
+    pub(super) fn query(&self, name: &str) -> Option<&str> {
+        self.query.get(name).map(String::as_str)
+    }
+
+    pub(super) async fn session(&self) -> Result<Session, Error> {
+        self.tenant.resume(self.path("session")).await
+    }
+}
+
+pub(super) fn as_json(value: &impl Serialize) -> Response {
+    match serde_json::to_vec(value) {
+        Ok(body) => ([(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], body)
+            .into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}

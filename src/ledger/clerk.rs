@@ -1,0 +1,124 @@
+//! The thread that owns the connection. It commits whatever has queued up in one transaction, so that many
+//! calls share one wait for the disk, and it tells watchers what any host has changed.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::Shared;
+use super::books::Books;
+use super::sqlite::Connector;
+use super::store::{Access, Store};
+use crate::model::{Error, ErrorKind};
+
+/// How often to look for other hosts' changes.
+const POLL: Duration = Duration::from_millis(100);
+const BATCH: usize = 128;
+
+pub(super) trait Job: Send {
+    fn access(&self) -> Access;
+    fn run(&mut self, books: &Books<'_>) -> Result<(), Error>;
+    /// `committed` is the fate of the transaction that it ran in.
+    fn finish(self: Box<Self>, committed: Result<(), Error>);
+}
+
+pub(super) struct Errand<T, F> {
+    pub(super) access: Access,
+    pub(super) work: Option<F>,
+    pub(super) result: Option<Result<T, Error>>,
+    pub(super) reply: oneshot::Sender<Result<T, Error>>,
+    pub(super) _place: OwnedSemaphorePermit,
+}
+
+impl<T: Send, F: FnOnce(&Books<'_>) -> Result<T, Error> + Send> Job for Errand<T, F> {
+    fn access(&self) -> Access {
+        self.access
+    }
+
+    fn run(&mut self, books: &Books<'_>) -> Result<(), Error> {
+        self.result = self.work.take().map(|work| work(books));
+        self.result.as_ref().and_then(|result| result.as_ref().err().cloned()).map_or(Ok(()), Err)
+    }
+
+    fn finish(self: Box<Self>, committed: Result<(), Error>) {
+        if let Some(result) = committed.err().map(Err).or(self.result) {
+            // Whoever asked may have left; the change stands.
+            let _ = self.reply.send(result);
+        }
+    }
+}
+
+pub(super) struct Clerk {
+    connector: Connector,
+    store: Option<Box<dyn Store>>,
+    shared: Arc<Shared>,
+}
+
+impl Clerk {
+    pub(super) fn new(connector: Connector, shared: Arc<Shared>) -> Clerk {
+        Clerk { connector, store: None, shared }
+    }
+
+    pub(super) fn serve(mut self, jobs: &Receiver<Box<dyn Job>>) {
+        loop {
+            let first = match jobs.recv_timeout(POLL) {
+                Ok(job) => Some(job),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            let batch = first.into_iter().chain(jobs.try_iter()).take(BATCH);
+            let (mut writes, mut reads): (Vec<_>, Vec<_>) =
+                batch.partition(|job| job.access() == Access::Write);
+            if !writes.is_empty() {
+                let committed = self.transact(Access::Write, |books| {
+                    writes.iter_mut().try_for_each(|job| write(books, job.as_mut()))
+                });
+                writes.into_iter().for_each(|job| job.finish(committed.clone()));
+            }
+            // Apart from the writes, so that a full disk can still be read.
+            let shared = self.shared.clone();
+            let seen = self.transact(Access::Read, |books| {
+                reads.iter_mut().for_each(|job| _ = job.run(books));
+                shared.watchers.catch_up(books)
+            });
+            reads.into_iter().for_each(|job| job.finish(seen.clone()));
+        }
+    }
+
+    fn transact(
+        &mut self,
+        access: Access,
+        work: impl FnOnce(&Books<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let store = self.store.take().map_or_else(|| self.connector.connect(), Ok)?;
+        let done = store.begin(access).and_then(|()| {
+            let books = Books::new(&*store, self.shared.host, self.shared.settings())?;
+            self.shared.watchers.begin_at(&books)?;
+            work(&books)?;
+            store.commit()
+        });
+        self.store = match done {
+            Ok(()) => Some(store),
+            Err(_) => {
+                // A new connection may fare better. On a full disk there may be none to be had, and the old one still reads.
+                let old = store.roll_back().ok().map(|()| store);
+                self.connector.connect().ok().or(old)
+            }
+        };
+        done
+    }
+}
+
+/// A job that is refused changes nothing, and does not hold up the others.
+fn write(books: &Books<'_>, job: &mut dyn Job) -> Result<(), Error> {
+    books.run("SAVEPOINT job", &[])?;
+    if let Err(refusal) = job.run(books) {
+        // After some failures of the disk there is no transaction left to go on with.
+        books
+            .run("ROLLBACK TO job", &[])
+            .map_err(|error| if refusal.kind() == ErrorKind::Storage { refusal } else { error })?;
+    }
+    books.run("RELEASE job", &[])
+}

@@ -1,0 +1,238 @@
+//! The ledger in one SQLite file, which the hosts of one machine can share.
+
+mod presence;
+
+use std::fs;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use self::presence::Presence;
+use super::store::{Access, Cell, Millis, Param, Row, Store, millis};
+use crate::model::{Error, ErrorKind};
+
+/// Each takes the file from the format before it. Once released, none of them ever changes.
+const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
+/// How long to wait for another host's transaction.
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) fn path_in(state_dir: &Path) -> PathBuf {
+    state_dir.join("ledger.sqlite")
+}
+
+/// Opens connections for one host, which counts as present until this is dropped.
+pub(super) struct Connector {
+    path: PathBuf,
+    host: i64,
+    presence: Option<Rc<Presence>>,
+}
+
+struct Sqlite {
+    connection: Connection,
+    path: PathBuf,
+    host: i64,
+    /// `None` on a disk that cannot be written.
+    presence: Option<Rc<Presence>>,
+}
+
+impl Connector {
+    pub(super) fn new(path: PathBuf, host: i64) -> Connector {
+        Connector { path, host, presence: None }
+    }
+
+    pub(super) fn connect(&mut self) -> Result<Box<dyn Store>, Error> {
+        let path = self.path.clone();
+        create(&path).map_err(|error| failure(&path, error))?;
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(&path, flags).map_err(|error| explain(&path, &error))?;
+        let mut store = Sqlite { connection, path, host: self.host, presence: None };
+        store.prepare(MIGRATIONS)?;
+        if self.presence.is_none() {
+            self.presence =
+                Presence::announce(&self.path.with_extension("hosts"), self.host).ok().map(Rc::new);
+        }
+        store.presence.clone_from(&self.presence);
+        Ok(Box::new(store))
+    }
+}
+
+/// Makes the file private from the start. It is never opened here, since closing any descriptor of a file
+/// drops the locks that SQLite holds on it for this process.
+fn create(path: &Path) -> std::io::Result<()> {
+    let Some(folder) = path.parent().filter(|_| !path.exists()) else { return Ok(()) };
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    // If another host gets there first, its file stands.
+    let _ = tempfile::NamedTempFile::new_in(folder)?.into_temp_path().persist_noclobber(path);
+    fs::File::open(folder)?.sync_all()
+}
+
+impl Sqlite {
+    fn prepare(&self, migrations: &[&str]) -> Result<(), Error> {
+        self.checked(self.connection.busy_timeout(LOCK_PATIENCE))?;
+        self.connection.set_prepared_statement_cache_capacity(128);
+        // First, so that a newer file is left as it is.
+        let format = self.format(migrations)?;
+        self.script(
+            "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 16777216",
+        )?;
+        if format == migrations.len() {
+            return Ok(());
+        }
+        self.switch_to_wal()?;
+        self.script("BEGIN IMMEDIATE")?;
+        migrations[self.format(migrations)?..].iter().try_for_each(|migration| self.script(migration))?;
+        self.script(&format!("PRAGMA user_version = {}; COMMIT", migrations.len()))
+    }
+
+    /// SQLite does not wait for the lock that this takes, which hosts that start together contend for.
+    fn switch_to_wal(&self) -> Result<(), Error> {
+        let began = Instant::now();
+        loop {
+            match self.connection.execute_batch("PRAGMA journal_mode = WAL") {
+                Err(error)
+                    if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                        && began.elapsed() < LOCK_PATIENCE =>
+                {
+                    std::thread::sleep(Duration::from_millis(5))
+                }
+                done => return self.checked(done),
+            }
+        }
+    }
+
+    fn format(&self, migrations: &[&str]) -> Result<usize, Error> {
+        let format = self.number("PRAGMA user_version")?;
+        usize::try_from(format).ok().filter(|&format| format <= migrations.len()).ok_or_else(|| {
+            let (path, known) = (self.path.display(), migrations.len());
+            Error::new(
+                ErrorKind::Config,
+                format!("the ledger {path} has format {format}; this toolbay knows up to {known}"),
+            )
+            .with_hint("upgrade toolbay, or give it another state folder")
+        })
+    }
+
+    fn number(&self, sql: &str) -> Result<i64, Error> {
+        self.checked(
+            self.connection.prepare_cached(sql).and_then(|mut query| query.query_row([], |row| row.get(0))),
+        )
+    }
+
+    fn script(&self, sql: &str) -> Result<(), Error> {
+        self.checked(self.connection.execute_batch(sql))
+    }
+
+    fn checked<T>(&self, result: rusqlite::Result<T>) -> Result<T, Error> {
+        result.map_err(|error| explain(&self.path, &error))
+    }
+}
+
+impl Store for Sqlite {
+    fn begin(&self, access: Access) -> Result<(), Error> {
+        self.run(if access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" }, &[])?;
+        if access == Access::Write && self.presence.is_none() {
+            // The other hosts would take this one for dead.
+            return Err(failure(&self.path, "the `.hosts` file beside it cannot be locked"));
+        }
+        self.format(MIGRATIONS).map(drop)
+    }
+
+    fn commit(&self) -> Result<(), Error> {
+        self.run("COMMIT", &[]).map(drop)
+    }
+
+    fn roll_back(&self) -> Result<(), Error> {
+        if self.connection.is_autocommit() { Ok(()) } else { self.script("ROLLBACK") }
+    }
+
+    fn run(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Error> {
+        let rows = || {
+            let mut statement = self.connection.prepare_cached(sql)?;
+            let columns: Arc<[String]> = statement.column_names().map(String::from).collect();
+            let row = |row: &rusqlite::Row<'_>| {
+                let cells =
+                    (0..columns.len()).map(|at| row.get_ref(at).map(cell)).collect::<Result<_, _>>()?;
+                Ok(Row { columns: columns.clone(), cells })
+            };
+            statement.query_map(rusqlite::params_from_iter(params.iter().map(value)), row)?.collect()
+        };
+        self.checked(rows())
+    }
+
+    fn now(&self) -> Result<Millis, Error> {
+        Ok(millis(UNIX_EPOCH.elapsed().unwrap_or_default()))
+    }
+
+    fn size(&self) -> Result<u64, Error> {
+        let pages = self.number("PRAGMA page_count")? - self.number("PRAGMA freelist_count")?;
+        Ok((pages * self.number("PRAGMA page_size")?).unsigned_abs())
+    }
+
+    fn is_gone(&self, host: i64) -> bool {
+        host != self.host && self.presence.as_ref().is_some_and(|presence| presence.lacks(host))
+    }
+}
+
+fn value<'a>(param: &Param<'a>) -> ValueRef<'a> {
+    match *param {
+        Param::Null => ValueRef::Null,
+        Param::Number(number) => ValueRef::Integer(number),
+        Param::Text(text) => ValueRef::Text(text.as_bytes()),
+    }
+}
+
+fn cell(value: ValueRef<'_>) -> Cell {
+    match value {
+        ValueRef::Integer(number) => Cell::Number(number),
+        ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into_owned()),
+        _ => Cell::Null,
+    }
+}
+
+fn explain(path: &Path, error: &rusqlite::Error) -> Error {
+    let hint = match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "see that its disk has room, and try again",
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen) => "make its folder writable, and try again",
+        Some(ErrorCode::DatabaseBusy) => "another process holds it locked; try again",
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            "restore it from a backup, or move it away"
+        }
+        _ => return failure(path, error),
+    };
+    failure(path, error).with_hint(hint)
+}
+
+fn failure(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Storage, format!("cannot use the ledger {}: {cause}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migration_keeps_the_rows_or_changes_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = path_in(folder.path());
+        let open = |migrations: &[&str]| {
+            let store = Sqlite {
+                connection: Connection::open(&path).unwrap(),
+                path: path.clone(),
+                host: 1,
+                presence: None,
+            };
+            store.prepare(migrations).map(|()| store)
+        };
+        let first = "CREATE TABLE t (a); INSERT INTO t VALUES (7)";
+        open(&[first]).unwrap();
+        assert!(open(&[first, "UPDATE t SET a = 0; nonsense"]).is_err());
+        let store = open(&[first, "ALTER TABLE t ADD b DEFAULT 1"]).unwrap();
+        assert_eq!(store.number("SELECT sum(a + b) FROM t").unwrap(), 8);
+        assert_eq!(open(&[first]).err().unwrap().kind(), ErrorKind::Config);
+    }
+}

@@ -1,0 +1,185 @@
+//! What the ledger needs of a database. Every rule is written once, in `books`, in SQL that any store runs.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::de::DeserializeOwned;
+
+use crate::model::{Error, ErrorKind, Json};
+
+/// Milliseconds since 1970, or a span of them.
+pub(super) type Millis = i64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// Sees one moment's state.
+    Read,
+    /// Excludes every other writer, so that journal entries become visible in the order of their numbers.
+    Write,
+}
+
+/// One connection. Its failures are [`ErrorKind::Storage`].
+pub(super) trait Store {
+    /// Fails if the database has been given a newer format meanwhile.
+    fn begin(&self, access: Access) -> Result<(), Error>;
+
+    /// Returns once the changes are on disk.
+    fn commit(&self) -> Result<(), Error>;
+
+    /// Does nothing outside a transaction.
+    fn roll_back(&self) -> Result<(), Error>;
+
+    /// Runs one statement, whose parameters are written `?1`, `?2` and so on.
+    fn run(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>, Error>;
+
+    /// The clock that all hosts of this ledger go by.
+    fn now(&self) -> Result<Millis, Error>;
+
+    /// The bytes in use.
+    fn size(&self) -> Result<u64, Error>;
+
+    /// Whether a host is known to have ended, in which case nobody need wait for its lease to lapse.
+    fn is_gone(&self, host: i64) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Param<'a> {
+    Null,
+    Number(i64),
+    Text(&'a str),
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::ledger::store::ToParam::to_param(&$value)),*] };
+}
+pub(super) use params;
+
+pub(super) trait ToParam {
+    fn to_param(&self) -> Param<'_>;
+}
+
+impl ToParam for i64 {
+    fn to_param(&self) -> Param<'_> {
+        Param::Number(*self)
+    }
+}
+
+impl ToParam for bool {
+    fn to_param(&self) -> Param<'_> {
+        Param::Number((*self).into())
+    }
+}
+
+impl ToParam for str {
+    fn to_param(&self) -> Param<'_> {
+        Param::Text(self)
+    }
+}
+
+impl ToParam for String {
+    fn to_param(&self) -> Param<'_> {
+        Param::Text(self)
+    }
+}
+
+impl ToParam for Json {
+    fn to_param(&self) -> Param<'_> {
+        Param::Text(self.as_str())
+    }
+}
+
+impl<T: ToParam> ToParam for Option<T> {
+    fn to_param(&self) -> Param<'_> {
+        self.as_ref().map_or(Param::Null, T::to_param)
+    }
+}
+
+impl<T: ToParam + ?Sized> ToParam for &T {
+    fn to_param(&self) -> Param<'_> {
+        T::to_param(self)
+    }
+}
+
+pub(super) enum Cell {
+    Null,
+    Number(i64),
+    Text(String),
+}
+
+pub(super) struct Row {
+    pub(super) columns: Arc<[String]>,
+    pub(super) cells: Vec<Cell>,
+}
+
+impl Row {
+    pub(super) fn get<T: FromCell>(&self, column: &str) -> Result<T, Error> {
+        let cell = self.columns.iter().zip(&self.cells).find(|(name, _)| *name == column);
+        cell.and_then(|(_, cell)| T::from_cell(cell)).ok_or_else(|| damaged(column))
+    }
+
+    /// A column of JSON. `NULL` reads as `null`.
+    pub(super) fn decode<T: DeserializeOwned>(&self, column: &str) -> Result<T, Error> {
+        self.get::<Option<Json>>(column)?.unwrap_or(Json::NULL).decode().map_err(|_| damaged(column))
+    }
+
+    /// A column that holds the name of one of `T`'s variants.
+    pub(super) fn variant<T: DeserializeOwned>(&self, column: &str) -> Result<T, Error> {
+        let name = self.get::<Option<String>>(column)?;
+        name.map_or(Json::NULL, |name| Json::string(&name)).decode().map_err(|_| damaged(column))
+    }
+}
+
+fn damaged(column: &str) -> Error {
+    Error::new(ErrorKind::Storage, format!("the ledger is damaged: a row's `{column}` cannot be read"))
+}
+
+pub(super) trait FromCell: Sized {
+    fn from_cell(cell: &Cell) -> Option<Self>;
+}
+
+impl FromCell for i64 {
+    fn from_cell(cell: &Cell) -> Option<i64> {
+        if let Cell::Number(number) = cell { Some(*number) } else { None }
+    }
+}
+
+impl FromCell for bool {
+    fn from_cell(cell: &Cell) -> Option<bool> {
+        i64::from_cell(cell).map(|number| number != 0)
+    }
+}
+
+impl FromCell for SystemTime {
+    fn from_cell(cell: &Cell) -> Option<SystemTime> {
+        const YEAR_10000: Millis = 253_402_300_800_000;
+        i64::from_cell(cell).filter(|time| (0..YEAR_10000).contains(time)).map(|time| UNIX_EPOCH + span(time))
+    }
+}
+
+impl FromCell for String {
+    fn from_cell(cell: &Cell) -> Option<String> {
+        if let Cell::Text(text) = cell { Some(text.clone()) } else { None }
+    }
+}
+
+impl FromCell for Json {
+    fn from_cell(cell: &Cell) -> Option<Json> {
+        Json::parse(String::from_cell(cell)?).ok()
+    }
+}
+
+impl<T: FromCell> FromCell for Option<T> {
+    fn from_cell(cell: &Cell) -> Option<Option<T>> {
+        if let Cell::Null = cell { Some(None) } else { T::from_cell(cell).map(Some) }
+    }
+}
+
+/// Cut to a century, so that adding it to the clock gives a date.
+pub(super) fn millis(duration: Duration) -> Millis {
+    duration.as_millis().min(100 * 365 * 24 * 60 * 60 * 1000) as Millis
+}
+
+/// Zero for a negative span.
+pub(super) fn span(millis: Millis) -> Duration {
+    Duration::from_millis(millis.try_into().unwrap_or(0))
+}

@@ -1,0 +1,122 @@
+//! What the ledger says of a call: where it stands, what it waits for, and what was answered.
+
+mod decision;
+mod receipt;
+
+use std::time::SystemTime;
+
+#[cfg(feature = "http")]
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+
+pub use self::decision::Decision;
+pub(crate) use self::decision::Ruling;
+pub(crate) use self::receipt::{Actor, CALLER, OPERATOR};
+pub use self::receipt::{PauseKind, Receipt};
+use super::{Error, ErrorKind, Reply};
+
+/// Where a recorded call stands. All states but the first two are final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(JsonSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum CallState {
+    /// It runs, or will as soon as a host takes it.
+    Running,
+    /// It waits for an answer.
+    Pending,
+    /// It has a result, which may be an error result.
+    Completed,
+    /// It ended without a result.
+    Failed,
+    /// Someone refused it.
+    Denied,
+    /// Nobody answered in time.
+    Expired,
+    /// Its caller cancelled it.
+    Cancelled,
+    /// Its process or its host died. Whether it had its effect is unknown.
+    Interrupted,
+}
+
+impl CallState {
+    /// Whether the call is over.
+    pub fn is_final(self) -> bool {
+        !matches!(self, CallState::Running | CallState::Pending)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        ["running", "pending", "completed", "failed", "denied", "expired", "cancelled", "interrupted"]
+            [self as usize]
+    }
+
+    pub(crate) fn after(error: &Error) -> CallState {
+        match error.kind() {
+            ErrorKind::Denied => CallState::Denied,
+            ErrorKind::Expired => CallState::Expired,
+            ErrorKind::Cancelled => CallState::Cancelled,
+            ErrorKind::Interrupted => CallState::Interrupted,
+            _ => CallState::Failed,
+        }
+    }
+}
+
+/// A recorded call at one moment.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "http", derive(JsonSchema), schemars(rename = "Call"))]
+#[non_exhaustive]
+pub struct CallRecord {
+    /// Names the call within its session.
+    pub id: String,
+    /// The tool that was called.
+    pub tool: String,
+    /// Where it stands.
+    pub state: CallState,
+    /// An MCP `CallToolResult`, once it is completed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "http", schemars(with = "Option<serde_json::Map<String, serde_json::Value>>"))]
+    pub result: Option<Reply>,
+    /// The oldest thing that it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Receipt>,
+    /// Why it ended without a result, for programs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_reason: Option<String>,
+    /// Why it ended without a result, for people.
+    #[serde(rename = "message", skip_serializing_if = "Option::is_none", serialize_with = "as_message")]
+    #[cfg_attr(feature = "http", schemars(with = "Option<String>"))]
+    pub error: Option<Error>,
+    /// When it was recorded.
+    #[serde(serialize_with = "as_timestamp")]
+    #[cfg_attr(feature = "http", schemars(with = "String", extend("format" = "date-time")))]
+    pub created_at: SystemTime,
+    /// When it last changed.
+    #[serde(serialize_with = "as_timestamp")]
+    #[cfg_attr(feature = "http", schemars(with = "String", extend("format" = "date-time")))]
+    pub updated_at: SystemTime,
+}
+
+impl CallRecord {
+    pub(crate) fn weight(&self) -> usize {
+        self.result.as_ref().map_or(0, |reply| reply.json().len())
+            + self.pending.as_ref().map_or(0, Receipt::weight)
+    }
+
+    /// `None` until the call is over.
+    pub(crate) fn outcome(&self) -> Option<Result<Reply, Error>> {
+        self.result.clone().map(Ok).or_else(|| self.error.clone().map(Err))
+    }
+}
+
+/// RFC 3339, in UTC.
+pub(crate) fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+fn as_timestamp<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&timestamp(*time))
+}
+
+fn as_message<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
+    error.as_ref().map(Error::to_string).serialize(serializer)
+}

@@ -1,0 +1,127 @@
+//! What a waiting call asks, and who may answer.
+
+use std::time::SystemTime;
+
+#[cfg(feature = "http")]
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::as_timestamp;
+use crate::model::{Capabilities, Error, ErrorKind, InputKind, InputRequest, Json};
+
+/// Among answerers: any operator.
+pub(crate) const OPERATOR: &str = "operator";
+/// Among answerers: the principal that made the call.
+pub(crate) const CALLER: &str = "caller";
+
+/// Why a call is waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(JsonSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum PauseKind {
+    /// The tool does not run until someone allows it.
+    Approval,
+    /// The session's client runs the tool, and has yet to supply its result.
+    Result,
+    /// The running tool asked for input.
+    Input,
+}
+
+impl PauseKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            PauseKind::Approval => "approval",
+            PauseKind::Result => "result",
+            PauseKind::Input => "input",
+        }
+    }
+}
+
+/// One thing that a call waits for. It is on disk before anyone sees it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "http", derive(JsonSchema))]
+#[non_exhaustive]
+pub struct Receipt {
+    /// What to answer it by.
+    pub id: String,
+    /// Why the call is waiting.
+    pub kind: PauseKind,
+    /// Who made the call.
+    pub principal: String,
+    /// The call's session; empty if that has no id.
+    pub session: String,
+    /// The call's id.
+    pub call: String,
+    /// The tool that was called.
+    pub tool: String,
+    /// Exactly what the tool runs with, after any middleware.
+    pub arguments: Json,
+    /// For input, what the tool asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<InputRequest>,
+    /// The JSON Schema that a result must match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Json>,
+    /// Who may answer: `operator` for any operator, `caller` for whoever made the call, or principals' names.
+    pub answerers: Vec<String>,
+    /// When the call gives up.
+    #[serde(serialize_with = "as_timestamp")]
+    #[cfg_attr(feature = "http", schemars(with = "String", extend("format" = "date-time")))]
+    pub expires_at: SystemTime,
+    /// The call's stop reason if it does.
+    pub on_expiry: String,
+}
+
+/// Whoever looks at receipts or answers them.
+#[derive(Clone, Debug)]
+pub(crate) struct Actor {
+    pub(crate) name: String,
+    pub(crate) is_operator: bool,
+}
+
+impl Receipt {
+    pub(crate) fn weight(&self) -> usize {
+        self.arguments.len()
+            + self.question.as_ref().map_or(0, InputRequest::weight)
+            + self.schema.as_ref().map_or(0, Json::len)
+    }
+
+    pub(crate) fn check_answerer(&self, actor: &Actor) -> Result<(), Error> {
+        let is_caller = actor.name == self.principal;
+        let admits = |answerer: &String| match answerer.as_str() {
+            OPERATOR => actor.is_operator,
+            CALLER => is_caller,
+            name => name == actor.name && (actor.is_operator || !is_caller),
+        };
+        if self.answerers.iter().any(admits) {
+            return Ok(());
+        }
+        let why = match self.kind {
+            PauseKind::Approval if is_caller && !actor.is_operator => {
+                "a caller cannot approve its own call".to_owned()
+            }
+            PauseKind::Result => "only a session's owner supplies its results".to_owned(),
+            _ => format!("its answerers are: {}", self.answerers.join(", ")),
+        };
+        Err(Error::new(ErrorKind::NotAllowed, format!("`{}` may not answer this: {why}", actor.name)))
+    }
+
+    /// The receipt as a request to the caller, under its id, if the caller may and can answer it.
+    pub(crate) fn request_for(&self, caller: &Capabilities) -> Option<InputRequest> {
+        let (kind, params) = match (self.kind, &self.question) {
+            (_, Some(question)) => (question.kind, question.params.clone()),
+            (PauseKind::Approval, None) => {
+                let message = format!("Allow `{}` to run with {}?", self.tool, self.arguments.legible());
+                let form =
+                    json!({ "message": message, "requestedSchema": { "type": "object", "properties": {} } });
+                (InputKind::Elicitation, form.into())
+            }
+            _ => return None,
+        };
+        let request = InputRequest { key: self.id.clone(), kind, params };
+        (self.answerers.iter().any(|answerer| answerer == CALLER) && caller.check(&request).is_ok())
+            .then_some(request)
+    }
+}
