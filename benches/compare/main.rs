@@ -1,5 +1,6 @@
 //! Measures toolbay beside its peers and prints a Markdown table. docs/performance.md gives the method.
 
+mod api;
 mod client;
 mod contenders;
 mod machine;

@@ -3,6 +3,10 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Seek};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::Result;
 
@@ -29,6 +33,34 @@ impl Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         Ok(peak.ok_or("the process ended before its memory was read")?.trim().parse::<f64>()? * 1024.0)
+    }
+
+    pub(crate) fn children(&self) -> Result<usize> {
+        let parent = format!("PPid:\t{}", self.child.id());
+        let statuses = fs::read_dir("/proc")?
+            .flatten()
+            .filter_map(|entry| fs::read_to_string(entry.path().join("status")).ok());
+        Ok(statuses.filter(|status| status.lines().any(|line| line == parent)).count())
+    }
+
+    /// Waits for a whole line on its stderr that starts with `opening`, and returns the rest of that line.
+    pub(crate) fn await_log(&self, opening: &str) -> Result<String> {
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_secs(30) {
+            let log = fs::read_to_string(format!("/proc/{}/fd/2", self.child.id()))?;
+            if let Some(rest) =
+                log.split_inclusive('\n').find_map(|line| line.strip_prefix(opening)?.strip_suffix('\n'))
+            {
+                return Ok(rest.to_owned());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Err(format!("the process never said {opening:?}").into())
+    }
+
+    pub(crate) fn stop(self) -> Result<()> {
+        kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGTERM)?;
+        self.finish()
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod echo;
 mod overlap;
+mod pending;
 mod sandbox;
 mod start;
 mod stream;
@@ -18,6 +19,7 @@ pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
     ("overlap", overlap::run),
     ("stream", stream::run),
     ("sandbox", sandbox::run),
+    ("pending", pending::run),
 ];
 
 /// The suffixes of the fixtures' tool names.

@@ -191,7 +191,7 @@ fn verify(bank: &Bank, promises: &Promises) {
             (_, "deny", state) => state == "denied" && runs == 0,
             ("guarded", "approve", "completed") | ("free", _, "completed") => runs == 1,
             ("guarded", "approve", "interrupted") | ("free" | "confirm", _, "interrupted") => runs <= 1,
-            ("declared", _, "completed") => detail == json!({ "name": answer }).to_string(),
+            ("declared", _, "completed") => detail == format!(r#"{{"name":"{answer}"}}"#),
             ("confirm", _, "completed") => detail == format!("{id} {answer}"),
             _ => false,
         };
