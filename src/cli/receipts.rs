@@ -18,6 +18,8 @@ pub(super) async fn pending(args: Listing) -> Result<Status, Error> {
         stdout.write(br#"{"pending":["#).await?;
     }
     for ledger in ledgers {
+        // With no host up, nobody has yet given up the calls of one that died. A ledger that cannot be written still lists.
+        let _ = ledger.write(|books| books.settle(false)).await;
         let mut after = None;
         loop {
             let listing = ledger::Listing { viewer: operator(), session: None, after };

@@ -97,6 +97,8 @@ pub(super) fn read(
     // First, so that `env` wins over it.
     if let Some(field) = reader.find(&["envFile"]) {
         config.env = reader.env_file(field)?;
+        let file = field.scalar()?;
+        config.origin.env = config.env.iter().map(|(name, _)| (name.clone(), file.to_owned())).collect();
         config.origin.files.push(field.document.folder.join(reader.expand(field)?));
     }
     for &field in &fields {
@@ -161,10 +163,11 @@ impl<'a> Reader<'a> {
 
     fn setting(&mut self, config: ServerConfig, field: Field<'_>) -> Result<ServerConfig, Error> {
         Ok(match field.key {
-            "env" => field.table()?.into_iter().try_fold(config, |config, variable| {
+            "env" => field.table()?.into_iter().try_fold(config, |mut config, variable| {
                 if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
                     return Err(variable.error(format!("{:?} cannot be a variable's name", variable.key)));
                 }
+                config.origin.env.push((variable.key.to_owned(), variable.scalar()?.to_owned()));
                 Ok(config.env(variable.key, self.expand(variable)?))
             })?,
             "headers" => field.table()?.into_iter().try_fold(config, |config, header| {

@@ -80,11 +80,13 @@ pub(crate) struct Origin {
     pub(crate) place: Option<String>,
     /// The files that were read, which may hold secrets.
     pub(crate) files: Vec<PathBuf>,
+    /// Its variables as they are written, or the name of the file that has them.
+    pub(crate) env: Vec<(String, String)>,
 }
 
 impl Origin {
     pub(super) fn at(place: String) -> Origin {
-        Origin { place: Some(place), files: Vec::new() }
+        Origin { place: Some(place), ..Origin::default() }
     }
 }
 

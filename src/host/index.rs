@@ -20,6 +20,8 @@ pub(super) struct Index {
     unknown: Vec<usize>,
     interceptors: Vec<usize>,
     conflicts: Vec<String>,
+    /// Whether any server has an `approve` list.
+    pub(super) has_approvals: bool,
 }
 
 pub(super) struct Member {
@@ -117,6 +119,7 @@ impl Index {
             ),
             unknown: positions(|member| member.catalog.is_none()),
             interceptors: positions(|member| !member.config.intercept.is_empty()),
+            has_approvals: members.iter().any(|member| !member.config.approve.is_empty()),
             members,
             conflicts,
         }

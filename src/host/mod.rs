@@ -165,7 +165,7 @@ impl Host {
 
     /// Whether any server has an `approve` list.
     pub(crate) fn asks_for_approvals(&self) -> bool {
-        self.0.directory.index().members.iter().any(|member| !member.config.approve.is_empty())
+        self.0.directory.index().has_approvals
     }
 
     /// Returns the managers that are no longer wanted.

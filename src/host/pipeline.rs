@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tokio_util::sync::DropGuard;
+
 use super::desk::{Recording, binding};
 use super::index::{Index, Listed, Member};
 use super::lookup;
@@ -25,8 +27,8 @@ pub(super) struct Pipeline<'a> {
 /// Says that a call has been through every step before its run, and for which tool.
 pub(super) struct Clearance {
     pub(super) binding: String,
-    /// It runs whatever has become of its session.
-    pub(super) is_recorded: bool,
+    /// For a call from the ledger, which runs whatever has become of its session: cancelled when it is sent.
+    pub(super) sent: Option<DropGuard>,
 }
 
 /// What one pass of a tool call was checked against.
@@ -112,7 +114,7 @@ impl Pipeline<'_> {
     /// The tool, if the call may go to it.
     fn admit<'a>(&self, index: &'a Index, name: &str) -> Result<&'a Listed<Tool>, Error> {
         let Some(clearance) = self.clearance else { return self.view.visible_tool(index, name) };
-        let tool = if clearance.is_recorded {
+        let tool = if clearance.sent.is_some() {
             index.tools.get(name)
         } else {
             Some(self.view.visible_tool(index, name)?)
@@ -140,6 +142,10 @@ impl Pipeline<'_> {
         if self.view.options.knows_tasks && pass.tool.item.task == TaskSupport::Required {
             request.capabilities.clone().unwrap_or_default().check_tasks()?;
         }
+        if recording == Recording::FromTheStart && !self.is_current(pass.index, pass.tool).await {
+            pass.is_outdated.store(true, Ordering::Relaxed);
+            return Err(Error::new(ErrorKind::Unavailable, format!("`{}` kept changing", request.name)));
+        }
         self.screen(pass, &mut own).await?;
         if recording != Recording::Never {
             let handed = self.hand_over(recording, (pass.index, pass.tool), request, own.arguments.clone());
@@ -149,6 +155,8 @@ impl Pipeline<'_> {
                 pass.is_outdated.store(has_changed, Ordering::Relaxed);
                 return ending;
             }
+            // Nothing could keep its questions.
+            own.capabilities = None;
         }
         self.run_guarded(pass, own).await
     }
@@ -214,6 +222,9 @@ impl Pipeline<'_> {
             if (Arc::ptr_eq(&index, pass.index) || pass.still_holds(&index, tool))
                 && !leases.iter().any(Lease::is_superseded)
             {
+                self.clearance
+                    .and_then(|clearance| clearance.sent.as_ref())
+                    .inspect(|sent| sent.token().cancel());
                 return Ok(());
             }
             pass.is_outdated.store(true, Ordering::Relaxed);

@@ -24,7 +24,7 @@ async fn two_hosts(folder: &Path, may_rerun: bool) -> ([Ledger; 2], String) {
 }
 
 async fn start(host: &Ledger) -> Option<Fence> {
-    let start = host.write(|books| books.come_home("key", 0).and_then(|()| books.start("b", Reach::Own)));
+    let start = host.write(|books| books.start("key".into()));
     start.await.unwrap().map(|started| started.fence)
 }
 

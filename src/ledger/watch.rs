@@ -48,7 +48,7 @@ pub(crate) enum Live {
         length: u64,
         end: StreamEnd,
     },
-    /// Something that had to be recorded could not be.
+    /// It cannot go on for now: it cannot start, or its outcome cannot be recorded.
     Stalled(Error),
 }
 

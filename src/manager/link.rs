@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::call::mailbox::{Receiver, Sender, mailbox};
 use crate::driver::{CallId, CallMessage, ToServer};
 use crate::model::limits::{DEFAULT_CONCURRENCY, KIB, MAX_CALLS, MAX_MESSAGE, STREAM_WINDOW};
-use crate::model::{Answer, Error, ErrorKind, Request, lock};
+use crate::model::{Answer, Error, ErrorKind, Method, Request, lock};
 
 /// Smaller chunks are joined while they wait, so that a window of single bytes stays small.
 const JOIN_CHUNKS_BELOW: usize = 16 * KIB;
@@ -84,15 +84,13 @@ impl Link {
         if state.is_sealed { usize::MAX } else { state.slots_taken }
     }
 
-    pub(super) fn has_room_for(&self, request: &Request) -> bool {
-        self.admits(&lock(&self.state), request, false)
+    pub(super) fn has_room_for(&self, method: Method) -> bool {
+        self.admits(&lock(&self.state), method, false)
     }
 
-    fn admits(&self, state: &State, request: &Request, is_leased: bool) -> bool {
+    fn admits(&self, state: &State, method: Method, is_leased: bool) -> bool {
         let is_open = if is_leased { !state.is_closed } else { !state.is_sealed };
-        is_open
-            && (request.method.is_intercept() || state.slots_taken < self.slots)
-            && state.routes.len() < MAX_CALLS
+        is_open && (method.is_intercept() || state.slots_taken < self.slots) && state.routes.len() < MAX_CALLS
     }
 
     /// The last call's id, if nothing is going on.
@@ -119,7 +117,7 @@ impl Link {
     pub(super) fn open(self: &Arc<Self>, request: &Arc<Request>, is_leased: bool) -> Option<Ticket> {
         let holds_slot = !request.method.is_intercept();
         let mut state = lock(&self.state);
-        if !self.admits(&state, request, is_leased) {
+        if !self.admits(&state, request.method, is_leased) {
             return None;
         }
         state.last_id += 1;

@@ -14,7 +14,7 @@ use super::seats::Seats;
 use crate::config::{Launch, ServerConfig, Share};
 use crate::driver::ToServer;
 use crate::model::limits::MAX_CALLS;
-use crate::model::{Catalog, Error, ErrorKind, Fault, Request, code, lock};
+use crate::model::{Catalog, Error, ErrorKind, Fault, Method, Request, code, lock};
 use crate::sandbox::{Denials, SandboxTier};
 
 /// Where a server is in its life.
@@ -249,22 +249,29 @@ impl Server {
         gate: impl Fn() -> Result<(), Error>,
     ) -> Result<Ticket, Error> {
         let _turn = if request.method.is_intercept() { None } else { Some(self.queue.lock().await) };
-        let least_busy = |pool: &Pool| {
-            let link = pool.links.iter().min_by_key(|link| link.load())?;
-            if pool.can_grow() && link.load() > 0 && !request.method.is_intercept() {
-                self.wants_more.store(true, Ordering::Relaxed);
-                self.demand.notify_one();
-            }
-            link.has_room_for(request).then(|| link.clone())
-        };
         loop {
-            let link = self.wait_for(least_busy).await?;
+            let link = self.wait_for(|pool| self.least_busy(pool, request.method)).await?;
             gate()?;
             // Fails if a reload came in between, in which case the gate is asked again.
             if let Some(ticket) = link.open(request, false) {
                 return Ok(ticket);
             }
         }
+    }
+
+    /// Waits in line until a tool call could be sent.
+    pub(crate) async fn room(&self) -> Result<(), Error> {
+        let _turn = self.queue.lock().await;
+        self.wait_for(|pool| self.least_busy(pool, Method::CallTool)).await.map(drop)
+    }
+
+    fn least_busy(&self, pool: &Pool, method: Method) -> Option<Arc<Link>> {
+        let link = pool.links.iter().min_by_key(|link| link.load())?;
+        if pool.can_grow() && link.load() > 0 && !method.is_intercept() {
+            self.wants_more.store(true, Ordering::Relaxed);
+            self.demand.notify_one();
+        }
+        link.has_room_for(method).then(|| link.clone())
     }
 
     /// Takes a process out of the pool without counting it as a failure.

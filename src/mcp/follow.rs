@@ -22,8 +22,8 @@ pub(super) struct Following {
     pub(super) recorded: Option<String>,
     /// What it waits for that the client cannot be asked.
     blocked_by: Option<Pause>,
-    /// The client only came to look, so it is not kept waiting even for a call that runs.
-    is_collecting: bool,
+    /// The client can come back for a recorded call, so it is not kept waiting even for one that runs.
+    is_impatient: bool,
 }
 
 struct Stream {
@@ -54,14 +54,12 @@ pub(super) fn progress_token(request: &Request) -> Option<Json> {
 
 impl Following {
     pub(super) fn start(session: &Session, request: Request, era: Era) -> Following {
-        if request.name == collect::TOOL
-            && request.method == Method::CallTool
-            && session.host().asks_for_approvals()
-        {
+        let is_impatient = session.host().asks_for_approvals();
+        if is_impatient && request.name == collect::TOOL && request.method == Method::CallTool {
             let id = request.arguments.get_text("id").unwrap_or_default();
-            return Following { is_collecting: true, ..Following::rejoin(session, &id, request, era) };
+            return Following { is_impatient, ..Following::rejoin(session, &id, request, era) };
         }
-        Following::new(request, era, |request| session.call(request))
+        Following { is_impatient, ..Following::new(request, era, |request| session.call(request)) }
     }
 
     /// Follows the recorded call `id`, for the client that made `request`.
@@ -80,7 +78,7 @@ impl Following {
             began: Instant::now(),
             recorded: None,
             blocked_by: None,
-            is_collecting: false,
+            is_impatient: false,
             call: call(request),
         }
     }
@@ -91,7 +89,7 @@ impl Following {
         let is_blocked = |pause: &Pause| !pause.watch().is_closed();
         let impatience = async {
             sleep_until(self.began + collect::PATIENCE).await;
-            if !self.is_collecting && !self.blocked_by.as_ref().is_some_and(is_blocked) {
+            if !self.is_impatient && !self.blocked_by.as_ref().is_some_and(is_blocked) {
                 std::future::pending().await
             }
         };
@@ -129,7 +127,7 @@ impl Following {
             match (event, &listener.progress_token) {
                 (CallEvent::Reply(reply), _) => break Ok(reply.json().clone()),
                 (CallEvent::Failed(error), _)
-                    if self.is_collecting && error.kind() == ErrorKind::NotFound =>
+                    if self.name == collect::TOOL && error.kind() == ErrorKind::NotFound =>
                 {
                     break Ok(Reply::tool_error(error.message()).json().clone());
                 }
@@ -137,7 +135,7 @@ impl Following {
                 (CallEvent::Recorded(id), _) => self.recorded = Some(id),
                 (CallEvent::Paused(pause), _) if pause.requests().is_empty() => self.blocked_by = Some(pause),
                 (CallEvent::Paused(pause), _) => {
-                    self.is_collecting = false;
+                    self.is_impatient = false;
                     return Step::Paused(pause);
                 }
                 (CallEvent::Progress(progress), Some(token)) => {

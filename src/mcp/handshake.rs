@@ -35,6 +35,8 @@ struct State {
     /// Our requests to the client, by their ids. `None` once it can no longer answer.
     asked: Option<HashMap<Json, Asked>>,
     last_asked: u32,
+    /// By request, the recorded calls whose questions were put to the client.
+    attended: HashMap<Json, String>,
 }
 
 struct Asked {
@@ -52,6 +54,7 @@ impl Client {
             subscriptions: HashMap::new(),
             asked: Some(HashMap::new()),
             last_asked: 0,
+            attended: HashMap::new(),
         };
         Arc::new(Client {
             session,
@@ -100,7 +103,7 @@ impl Client {
     pub(super) fn hear(&self, message: Result<Message, Invalid>) -> Option<(Json, Fault)> {
         match message {
             Ok(Message::Notification { method, params }) => match method.as_str() {
-                "notifications/cancelled" => self.running.cancel(&params.get("requestId")?),
+                "notifications/cancelled" => self.cancel(&params.get("requestId")?),
                 "notifications/roots/list_changed" => self.session.roots_changed(),
                 _ => {}
             },
@@ -110,6 +113,23 @@ impl Client {
             Err(Invalid { id, fault, .. }) => return Some((id.unwrap_or(Json::NULL), fault)),
         }
         None
+    }
+
+    /// A recorded call stops only if its user let it run and it is running. Clients also send this when they tire of
+    /// waiting, which must not cost a receipt.
+    fn cancel(&self, id: &Json) {
+        let state = lock(&self.state);
+        let is_asking = state.asked.iter().flat_map(HashMap::values).any(|asked| asked.parent == *id);
+        if let Some(call) = state.attended.get(id).filter(|_| !is_asking).cloned() {
+            let session = self.session.clone();
+            tokio::spawn(async move {
+                if session.record(&call).await?.state == CallState::Running {
+                    session.cancel(&call).await?;
+                }
+                Ok::<_, Error>(())
+            });
+        }
+        self.running.cancel(id);
     }
 
     /// The client can send no more, so whatever it was asked is refused, now and later.
@@ -182,6 +202,7 @@ impl Client {
                 // Dropping the pause refuses what could not be put to the client.
                 Step::Paused(_) if outbox.is_closed() => {}
                 Step::Paused(pause) => {
+                    lock(&self.state).attended.extend(call.recorded.clone().map(|call| (id.clone(), call)));
                     for question in self.ask(id, &pause) {
                         outbox.send(question).await;
                     }
@@ -216,6 +237,7 @@ impl Client {
     /// Returns the ids of the questions that were still open when a request ended.
     fn withdraw_questions(&self, id: &Json) -> Vec<Json> {
         let mut state = lock(&self.state);
+        state.attended.remove(id);
         let open = state.asked.iter_mut().flat_map(|asked| asked.extract_if(|_, asked| asked.parent == *id));
         open.map(|(id, _)| id).collect()
     }

@@ -78,20 +78,9 @@ pub(super) fn run(workspace: &Workspace) -> Result<Vec<Row>> {
 impl Host {
     fn start(workspace: &Workspace) -> Result<Host> {
         let state = tempfile::tempdir_in(workspace.path(""))?;
-        let toolbay = |command: &str| {
-            let mut toolbay = workspace.toolbay();
-            toolbay
-                .arg(command)
-                .arg(workspace.path("toolbay_sdk/approval.toml"))
-                .arg("--state")
-                .arg(state.path());
-            toolbay
-        };
-        // With its catalog cached, the server starts only to run a call.
-        let (listing, _, _output) = Process::spawn(toolbay("list"))?;
-        listing.finish()?;
-        let mut serve = toolbay("serve");
-        serve.args(["--http", "0"]);
+        let mut serve = workspace.toolbay();
+        serve.arg("serve").arg(workspace.path("toolbay_sdk/approval.toml"));
+        serve.args(["--http", "0", "--state"]).arg(state.path());
         let (process, ..) = Process::spawn(serve)?;
         let address = process.await_log("The HTTP API is at http://")?.trim_end_matches("/v1").to_owned();
         let host = Host { process, address, state, open: Vec::new() };

@@ -1,9 +1,9 @@
 //! What a recorded call was made for. Only a host on which this comes out the same runs it.
 //!
-//! Bindings are stored, so what goes into one may never change. The values of variables and headers stay out, so
+//! Bindings are stored, so what goes into one may never change. Variables count as the config writes them, and headers not at all, so
 //! that a new API key does not void the calls that wait.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -65,7 +65,8 @@ fn of_server(config: &ServerConfig) -> String {
             set(&grants.env),
         ])
     });
-    let variables = set(config.env.iter().map(|(name, _)| name));
+    let as_written: BTreeMap<_, _> = config.env.iter().chain(&config.origin.env).cloned().collect();
+    let variables = digest(as_written.iter().flat_map(|(name, value)| [name, value]));
     digest([command.as_bytes(), folder.as_os_str().as_bytes(), grants.as_bytes(), variables.as_bytes()])[..32]
         .to_owned()
 }
@@ -83,10 +84,11 @@ mod tests {
     fn a_servers_binding_is_its_command_folder_and_grants() {
         let server = |word: &str| ServerConfig::command("a", ["run", word]).cwd("/nowhere").env("KEY", "1");
         let binding = of_server(&server("x"));
-        insta::assert_snapshot!(binding, @r"f87b62e1fa59ec055d95fb4b0d1a6e00");
-        assert!(is_for(&binding, &server("x").env("KEY", "2").workers(3).approve(["*"])));
+        insta::assert_snapshot!(binding, @r"3245e80839b7eaee413e929545c44ef4");
+        assert!(is_for(&binding, &server("x").workers(3).approve(["*"])));
         let others = [
             server("y"),
+            server("x").env("KEY", "2"),
             server("x").cwd("/elsewhere"),
             server("x").env("LD_PRELOAD", "x.so"),
             server("x").unsandboxed(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::binding;
 use super::keeper::Keeper;
@@ -18,6 +18,9 @@ use crate::model::*;
 
 /// A tool that always runs as a task has this long to ask its opening questions first.
 const OPENING: Duration = Duration::from_secs(1);
+
+/// How long a call waits for its server to confirm a cached definition before it is recorded.
+const CONFIRMATION: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::host) enum Recording {
@@ -55,6 +58,20 @@ impl Pipeline<'_> {
         } else {
             TaskSupport::Never
         }
+    }
+
+    /// Whether the tool is still as `index` has it once its server is up, since a call is bound to its definition.
+    pub(in crate::host) async fn is_current(&self, index: &Index, tool: &Listed<Tool>) -> bool {
+        let member = &index.members[tool.member];
+        // A failure to start is the call's to report.
+        if index.needs_approval(tool) {
+            let _ = timeout(CONFIRMATION, member.server.confirm_catalog()).await;
+        } else if let Ok(server) = self.view.server_of(member) {
+            let _ = server.running().await;
+        }
+        let now = self.view.index();
+        let is_same = |current| binding::of(&now, current) == binding::of(index, tool);
+        std::ptr::eq(&*now, index) || now.tools.get(tool.item.name()).is_some_and(is_same)
     }
 
     /// Deals with the calls that reach no server: a repeat of an id, and a call of a declared tool.
@@ -112,7 +129,10 @@ impl Pipeline<'_> {
         call.approval = index.needs_approval(tool).then(approval);
         let is_promised = call.approval.is_some() || request.id.is_some();
         match self.record(call, request).await {
-            Err(error) if error.kind() == ErrorKind::Storage && !is_promised => Ok(None),
+            Err(error) if error.kind() == ErrorKind::Storage && !is_promised => {
+                tracing::warn!("a call of `{}` runs unrecorded: {}", request.name, error.message());
+                Ok(None)
+            }
             followed => followed?.map(Some),
         }
     }
@@ -161,7 +181,7 @@ impl Pipeline<'_> {
                 return self.follow(key, None, request).await;
             }
         }
-        let clearance = Clearance { binding, is_recorded: false };
+        let clearance = Clearance { binding, sent: None };
         let mut run = Pipeline::spawn(self.view.clone(), call.request.clone(), Some(clearance));
         let task = self.task_support(tool, request);
         let first = match self.relay_until_recorded(&mut run, task, tool.is_resumable()).await? {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::relay::Relay;
 use super::{Desk, binding};
 use crate::call::{Call, CallEvent, Pause};
 use crate::host::pipeline::{Clearance, Pipeline};
+use crate::host::view::View;
 use crate::ledger::{Books, CallName, Fence, NewCall, News, Started, Target, Topic, Watch};
 use crate::model::*;
 
@@ -30,8 +31,6 @@ pub(super) struct Keeper {
     release_at: Option<Instant>,
     /// When to look at the ledger again, after a look that failed.
     look_at: Option<Instant>,
-    /// Its place among the calls that work, which a call that waits gives up.
-    place: Option<OwnedSemaphorePermit>,
 }
 
 struct Question {
@@ -44,20 +43,14 @@ struct Question {
 struct Lost;
 
 impl Keeper {
-    pub(super) fn start(desk: &Arc<Desk>, started: Started, binding: &str, place: OwnedSemaphorePermit) {
-        let Started { fence, name, mut request, view } = started;
-        let view = desk.view(view, &name.principal);
+    /// `sent` is cancelled once the call has been sent to its tool, or never will be.
+    pub(super) fn start(view: Arc<View>, started: Started, binding: &str, sent: CancellationToken) {
+        let (Started { fence, name, mut request }, desk) = (started, view.desk.clone());
         request.caller = view.id;
         let tool = request.name.clone();
-        let call = Pipeline::spawn(
-            view,
-            request,
-            Some(Clearance { binding: binding.to_owned(), is_recorded: true }),
-        );
-        let keeper = Keeper {
-            place: Some(place),
-            ..Keeper::new(desk, fence, &name, (tool, binding.to_owned()), call)
-        };
+        let clearance = Clearance { binding: binding.to_owned(), sent: Some(sent.drop_guard()) };
+        let call = Pipeline::spawn(view, request, Some(clearance));
+        let keeper = Keeper::new(&desk, fence, &name, (tool, binding.to_owned()), call);
         desk.keepers.spawn(desk.until_closed(keeper.run(Vec::new())));
     }
 
@@ -100,7 +93,6 @@ impl Keeper {
             release_at: None,
             // It may have been cancelled before the watch began.
             look_at: Some(Instant::now()),
-            place: None,
         }
     }
 
@@ -145,7 +137,6 @@ impl Keeper {
     }
 
     async fn ask(&mut self, pause: Pause) -> Result<(), Lost> {
-        self.place = None;
         // A tool that is run again after a crash asks again what is on record already.
         let mut new = Vec::new();
         for request in pause.requests() {
@@ -211,6 +202,10 @@ impl Keeper {
         let is_for_another_host =
             failure == Some(ErrorKind::Unavailable) && (is_stopping || self.is_outdated());
         let was_cut_short = failure == Some(ErrorKind::Interrupted) && is_stopping;
+        if is_for_another_host && !is_stopping {
+            // Should this host take it again, that must not spin.
+            sleep(RETRY).await;
+        }
         loop {
             let outcome = outcome.clone();
             let written = self.write(move |books, fence| match (is_for_another_host, was_cut_short) {

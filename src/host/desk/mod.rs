@@ -1,7 +1,7 @@
 //! Recorded calls, from the host's side.
 //!
 //! A recorded call belongs to the ledger and not to its caller. The pipeline hands it over (`entrance`), some host
-//! takes it when it is ready (`dispatch`) and sees it through (`keeper`), and any number of callers may watch
+//! takes it when it is ready (`dispatch`, `starter`) and sees it through (`keeper`), and any number of callers may watch
 //! (`follow`).
 
 pub(super) mod binding;
@@ -10,6 +10,7 @@ mod entrance;
 mod follow;
 mod keeper;
 mod relay;
+mod starter;
 #[cfg(feature = "http")]
 mod webhook;
 

@@ -78,7 +78,10 @@ impl Books<'_> {
         if let Some(earlier) = self.repeated(call)? {
             return Ok(earlier);
         }
-        let key = self.insert(call)?;
+        let is_fleeting = call.request.id.is_none()
+            && call.approval.is_none()
+            && matches!(call.target, Target::Hosted { .. });
+        let key = self.insert(call, is_fleeting)?;
         match &call.approval {
             None => self.go_on(&key)?,
             Some(Approval { approvers, expiry }) => {
@@ -134,8 +137,9 @@ impl Books<'_> {
         )
     }
 
-    pub(super) fn insert(&self, call: &NewCall) -> Result<String, Error> {
-        self.check_room()?;
+    pub(super) fn insert(&self, call: &NewCall, is_fleeting: bool) -> Result<String, Error> {
+        // Ordinary traffic must not crowd out what waits for a person.
+        self.check_size(self.settings.max_size / if is_fleeting { 2 } else { 1 })?;
         let NewCall { name: CallName { principal, session, id }, request, .. } = call;
         let key = &request.idempotency_key;
         let (server, binding, may_rerun, result_schema) = match &call.target {
@@ -144,11 +148,12 @@ impl Books<'_> {
         };
         self.run(
             "INSERT INTO calls (key, principal, session, id, tool, digest, server, binding, may_rerun, patience,
-                                is_joinable, state, home, view, created_at, updated_at)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, 'pending', ?12, ?13, ?14, ?14)",
+                                is_joinable, is_fleeting, has_webhook, state, home, view, created_at, updated_at)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, 'pending', ?14, ?15, ?16, ?16)",
             params![
                 key, principal, session, id, request.name, call.digest, server, binding, may_rerun,
-                millis(call.patience), call.is_joinable, self.host, call.view as i64, self.now
+                millis(call.patience), call.is_joinable, is_fleeting, self.settings.webhook.is_some(),
+                self.host, call.view as i64, self.now
             ],
         )?;
         let given = |answer: &Answer| Some((answer.key.clone(), answer.outcome.clone().ok()?));
@@ -169,10 +174,14 @@ impl Books<'_> {
 
     /// Only new work is refused, so that what was acknowledged can still be answered and finished.
     pub(super) fn check_room(&self) -> Result<(), Error> {
-        if self.store.size()? < self.settings.max_size {
+        self.check_size(self.settings.max_size)
+    }
+
+    fn check_size(&self, limit: u64) -> Result<(), Error> {
+        if self.store.size()? < limit {
             return Ok(());
         }
-        let message = format!("the ledger is at its limit of {}", Size(self.settings.max_size));
+        let message = format!("the ledger is at its limit of {}", Size(limit));
         Err(Error::new(ErrorKind::Storage, message).with_hint("raise `max_ledger`, or shorten `retention`"))
     }
 

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub(crate) use self::calls::{Approval, CallName, NewCall, Standing, Target};
 pub(crate) use self::receipts::Listing;
-pub(crate) use self::runs::{Fence, Reach, Startable, Started};
+pub(crate) use self::runs::{Candidate, Fence, Reach, Startable, Started};
 pub(crate) use self::upkeep::Agenda;
 use super::store::{FromCell, Millis, Param, Row, Store};
 use crate::config::LedgerConfig;

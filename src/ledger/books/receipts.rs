@@ -1,16 +1,17 @@
 //! Asking, answering, and giving up on an answer. All three kinds of pause go this one way.
 
+use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
 use serde_json::json;
 
 use super::{Books, PAGE_BYTES};
 use crate::crypto;
-use crate::ledger::store::{Millis, Row, params, span};
+use crate::ledger::store::{Millis, Param, Row, params, span};
 use crate::model::names::clip;
 use crate::model::*;
 
-const PAGE_RECEIPTS: i64 = 1000;
+const PAGE_RECEIPTS: usize = 1000;
 
 pub(super) struct Asking<'a> {
     pub(super) kind: PauseKind,
@@ -34,21 +35,17 @@ impl Books<'_> {
     pub(super) fn issue(&self, key: &str, asking: &Asking<'_>) -> Result<String, Error> {
         let id = format!("r-{}", crypto::hex::<12>());
         let (kind, question) = (asking.kind.name(), asking.question.map(Json::encode).transpose()?);
+        let (answerers, expires_at) = (Json::encode(asking.answerers)?, self.now + asking.expiry);
         self.run(
-            "INSERT INTO receipts (id, call, kind, state, answerers, expires_at, notify_at, schema, question)
-             VALUES (?1, ?2, ?3, 'open', ?4, ?5, ?6, ?7, ?8)",
-            params![
-                id,
-                key,
-                kind,
-                Json::encode(asking.answerers)?,
-                self.now + asking.expiry,
-                self.settings.webhook.as_ref().map(|_| self.now),
-                asking.schema,
-                question
-            ],
+            "INSERT INTO receipts (id, call, principal, session, kind, state, answerers, expires_at, schema, question, notify_at)
+             SELECT ?1, key, principal, session, ?3, 'open', ?4, ?5, ?6, ?7, CASE WHEN has_webhook + ?8 > 0 THEN ?9 END
+             FROM calls WHERE key = ?2",
+            params![id, key, kind, answerers, expires_at, asking.schema, question, self.settings.webhook.is_some(), self.now],
         )?;
-        self.set_state(key, "pending")?;
+        self.run(
+            "UPDATE calls SET state = 'pending', is_fleeting = 0, updated_at = ?2 WHERE key = ?1",
+            params![key, self.now],
+        )?;
         self.note(key, "asked", Some(CallState::Pending), Some(&id), &json!({ "kind": kind }))?;
         Ok(id)
     }
@@ -75,6 +72,9 @@ impl Books<'_> {
         receipt.check_answerer(actor)?;
         let too_late = |message: String| Err(Error::new(ErrorKind::Expired, message));
         match row.get::<String>("state")?.as_str() {
+            "open" if self.has_died_with_host(&key)? => {
+                return too_late("the call was interrupted with its host".to_owned());
+            }
             "open" if row.get::<Millis>("expires_at")? > self.now => {}
             "answered" => {
                 let given = decision.ruling(&receipt).and_then(|ruling| Json::encode(&ruling));
@@ -114,6 +114,13 @@ impl Books<'_> {
             }
         }?;
         Ok(key)
+    }
+
+    /// True until some host comes to settle it.
+    fn has_died_with_host(&self, key: &str) -> Result<bool, Error> {
+        let call = self.call_row(key)?;
+        Ok(!call.get::<bool>("may_rerun")?
+            && call.get::<Option<i64>>("host")?.is_some_and(|host| self.store.is_gone(host)))
     }
 
     pub(super) fn go_on_if_answered(&self, key: &str) -> Result<(), Error> {
@@ -166,31 +173,30 @@ impl Books<'_> {
     pub(crate) fn pending(&self, listing: &Listing) -> Result<(Vec<Receipt>, bool), Error> {
         let Listing { viewer, session, after } = listing;
         let after: i64 = after.as_ref().map_or(Ok(0), |id| self.receipt_row(id)?.get("number"))?;
-        let ids: Vec<String> = match session {
-            Some(session) => self.values(
-                "SELECT r.id AS value FROM calls c CROSS JOIN receipts r
-                 WHERE c.principal = ?4 AND c.session = ?5 AND c.ended_at IS NULL
-                   AND r.call = c.key AND r.state = 'open' AND r.number > ?1 AND r.expires_at > ?2
-                 ORDER BY r.number LIMIT ?3",
-                params![after, self.now, PAGE_RECEIPTS, viewer.name, session],
-            )?,
-            None => self.values(
-                "SELECT r.id AS value FROM receipts r CROSS JOIN calls c
-                 WHERE r.state = 'open' AND r.number > ?1 AND r.expires_at > ?2 AND c.key = r.call
-                   AND (?4 = 1 OR c.principal = ?5 OR replace(r.answerers, ?6, '') <> r.answerers)
-                 ORDER BY r.number LIMIT ?3",
-                params![
-                    after,
-                    self.now,
-                    PAGE_RECEIPTS,
-                    viewer.is_operator,
-                    viewer.name,
-                    as_answerer(&viewer.name)
-                ],
-            )?,
+        // Each part is one run of an index, so a listing costs what it shows.
+        let part = |condition: &str, values: &[Param<'_>]| {
+            let sql = format!(
+                "SELECT number, id FROM receipts WHERE state = 'open' AND number > ?1 AND expires_at + 0 > ?2 {condition}
+                 ORDER BY number LIMIT {PAGE_RECEIPTS}"
+            );
+            let rows = self.rows(&sql, &[params![after, self.now], values].concat())?;
+            rows.iter()
+                .map(|row| Ok((row.get("number")?, row.get("id")?)))
+                .collect::<Result<BTreeMap<i64, String>, Error>>()
+        };
+        let ids = match session {
+            Some(session) => part("AND principal = ?3 AND session = ?4", params![viewer.name, session])?,
+            None if viewer.is_operator => part("", &[])?,
+            None => {
+                let mut ids = part("AND principal = ?3", params![viewer.name])?;
+                for answerers in self.answerers_naming(&viewer.name)? {
+                    ids.extend(part("AND answerers = ?3", params![answerers])?);
+                }
+                ids
+            }
         };
         let (mut page, mut bytes) = (Vec::new(), 0);
-        for id in &ids {
+        for id in ids.values().take(PAGE_RECEIPTS) {
             if bytes >= PAGE_BYTES {
                 return Ok((page, true));
             }
@@ -198,7 +204,18 @@ impl Books<'_> {
             bytes += receipt.weight();
             page.push(receipt);
         }
-        Ok((page, ids.len() == PAGE_RECEIPTS as usize))
+        Ok((page, ids.len() >= PAGE_RECEIPTS))
+    }
+
+    /// The lists of answerers in open receipts that have this principal's name. The words for roles name nobody.
+    fn answerers_naming(&self, name: &str) -> Result<Vec<String>, Error> {
+        let next = "SELECT min(answerers) AS value FROM receipts WHERE state = 'open' AND answerers > ?1";
+        let mut lists = vec![String::new()];
+        while let Some(list) = self.value(next, params![lists.last()])? {
+            lists.push(list);
+        }
+        lists.retain(|list| name != CALLER && name != OPERATOR && list.contains(Json::string(name).as_str()));
+        Ok(lists)
     }
 
     pub(super) fn receipt_row(&self, id: &str) -> Result<Row, Error> {
@@ -232,9 +249,4 @@ fn describe(receipt: &Row, call: &Row, arguments: Json) -> Result<Receipt, Error
 
 pub(super) fn on_expiry(kind: PauseKind) -> String {
     format!("{}-expired", kind.name())
-}
-
-/// How a principal's name stands in a list of answerers. The two words that mean a role name nobody.
-fn as_answerer(name: &str) -> Option<Json> {
-    (name != CALLER && name != OPERATOR).then(|| Json::string(name))
 }

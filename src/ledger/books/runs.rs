@@ -44,6 +44,11 @@ pub(crate) struct Started {
     pub(crate) name: CallName,
     /// With its approver, and every answer so far.
     pub(crate) request: Request,
+}
+
+pub(crate) struct Candidate {
+    pub(crate) key: String,
+    pub(crate) principal: String,
     /// The caller's session, if that was on this host.
     pub(crate) view: Option<u64>,
 }
@@ -83,9 +88,34 @@ impl Books<'_> {
         )
     }
 
-    /// Takes the next call that waits for a host with this binding.
-    pub(crate) fn start(&self, binding: &str, reach: Reach) -> Result<Option<Started>, Error> {
+    /// The next call that waits for a host with this binding.
+    pub(crate) fn candidate(&self, binding: &str, reach: Reach) -> Result<Option<Candidate>, Error> {
         let Some(key) = self.next_to_start(binding, reach)? else { return Ok(None) };
+        let call = self.call_row(&key)?;
+        let view = (call.get::<i64>("home")? == self.host).then_some(call.get::<i64>("view")? as u64);
+        Ok(Some(Candidate { key, principal: call.get("principal")?, view }))
+    }
+
+    /// This host cannot run calls with this binding now. Those of its own that nobody has put an answer into fail.
+    /// Returns the keys of its others that have waited for a while.
+    pub(crate) fn decline(&self, binding: &str, why: &Error) -> Result<Vec<String>, Error> {
+        let own = "SELECT key AS value FROM calls WHERE state = 'ready' AND binding = ?1 AND home = ?2";
+        let fresh = self.values::<String>(
+            &format!("{own} AND approver IS NULL AND fence = 0 LIMIT 200"),
+            params![binding, self.host],
+        )?;
+        fresh.iter().try_for_each(|key| self.stop(key, why, &why.kind().name()))?;
+        self.values(
+            &format!("{own} AND updated_at <= ?3 LIMIT 200"),
+            params![binding, self.host, self.now - 3 * HOME_ADVANTAGE],
+        )
+    }
+
+    /// `None` if the call is no longer ready.
+    pub(crate) fn start(&self, key: String) -> Result<Option<Started>, Error> {
+        if self.call_row(&key)?.get::<String>("state")? != "ready" {
+            return Ok(None);
+        }
         let (fence, call, context) = (self.take(&key)?, self.call_row(&key)?, self.context(&key)?);
         let name = CallName {
             principal: call.get("principal")?,
@@ -104,13 +134,12 @@ impl Books<'_> {
         };
         let request =
             context.answers.into_iter().fold(request, |request, (key, result)| request.answer(key, result));
-        let view = (call.get::<i64>("home")? == self.host).then_some(call.get::<i64>("view")? as u64);
-        Ok(Some(Started { fence, name, request, view }))
+        Ok(Some(Started { fence, name, request }))
     }
 
     /// Records a call that is running here already.
     pub(crate) fn adopt(&self, call: &NewCall) -> Result<Fence, Error> {
-        self.take(&self.insert(call)?)
+        self.take(&self.insert(call, false)?)
     }
 
     fn take(&self, key: &str) -> Result<Fence, Error> {

@@ -37,7 +37,7 @@ impl Books<'_> {
     pub(crate) fn running(&self, principal: &str, id: &str) -> Result<Vec<String>, Error> {
         self.values(
             "SELECT id AS value FROM calls
-             WHERE principal = ?1 AND session = ?2 AND ended_at IS NULL AND state <> 'pending' LIMIT 1000",
+             WHERE principal = ?1 AND session = ?2 AND state IN ('ready', 'running') LIMIT 1000",
             params![principal, id],
         )
     }

@@ -8,6 +8,7 @@ use crate::model::{Error, ErrorKind, Receipt};
 
 /// Rows in one go, so that other work gets its turn.
 const BATCH: i64 = 200;
+const FLEETING_RETENTION: Millis = 60 * 60 * 1000;
 const MAX_NOTIFY_DELAY: Millis = 10 * 60 * 1000;
 
 /// What there is to do, found without writing.
@@ -48,10 +49,10 @@ impl Books<'_> {
             held.iter().try_for_each(|key| self.lose_host(key))?;
         }
         let message =
-            "the call did not run: no host came up whose server and tool are those that it was made for";
+            "the call did not run: no host with the server and tool that it was made for took it in time";
         self.untaken()?
             .iter()
-            .try_for_each(|key| self.stop(key, &Error::new(ErrorKind::Expired, message), "no-matching-host"))
+            .try_for_each(|key| self.stop(key, &Error::new(ErrorKind::Expired, message), "start-expired"))
     }
 
     fn lost_hosts(&self, is_busy: bool) -> Result<Vec<i64>, Error> {
@@ -77,8 +78,11 @@ impl Books<'_> {
     pub(crate) fn purge(&self) -> Result<bool, Error> {
         let before = self.now - millis(self.settings.retention);
         let calls = self.rows(
-            "DELETE FROM calls WHERE key IN (SELECT key FROM calls WHERE ended_at <= ?1 LIMIT ?2) RETURNING key",
-            params![before, BATCH],
+            "DELETE FROM calls WHERE key IN (
+                 SELECT key FROM calls WHERE is_fleeting = 0 AND ended_at <= ?1
+                 UNION ALL SELECT key FROM calls WHERE is_fleeting = 1 AND ended_at <= ?3 LIMIT ?2
+             ) RETURNING key",
+            params![before, BATCH, before.max(self.now - FLEETING_RETENTION)],
         )?;
         let sessions = self.rows(
             "DELETE FROM sessions WHERE (principal, id) IN (

@@ -21,6 +21,8 @@ CREATE TABLE calls (
     may_rerun INTEGER NOT NULL,
     patience INTEGER NOT NULL,      -- how long it waits for a host, or for its client's result
     is_joinable INTEGER NOT NULL,   -- a retry joins it, since nobody has collected its outcome
+    is_fleeting INTEGER NOT NULL,   -- it has neither a receipt nor an id of its caller's, and is not a task
+    has_webhook INTEGER NOT NULL,   -- its receipts are to be announced, whoever makes them
     state TEXT NOT NULL,            -- `ready` for a host to take, or a state of the HTTP API
     approver TEXT,
     home INTEGER NOT NULL,          -- the host that its caller last spoke to
@@ -39,8 +41,8 @@ CREATE INDEX calls_to_start ON calls (binding, updated_at) WHERE state = 'ready'
 CREATE INDEX calls_to_start_at_home ON calls (binding, home, updated_at) WHERE state = 'ready';
 CREATE INDEX calls_to_give_up ON calls ((updated_at + patience)) WHERE state = 'ready';
 CREATE INDEX calls_by_host ON calls (host) WHERE host IS NOT NULL;
-CREATE INDEX calls_open ON calls (principal, session) WHERE ended_at IS NULL;
-CREATE INDEX calls_ended ON calls (ended_at) WHERE ended_at IS NOT NULL;
+CREATE INDEX calls_running ON calls (principal, session) WHERE state IN ('ready', 'running');
+CREATE INDEX calls_ended ON calls (is_fleeting, ended_at) WHERE ended_at IS NOT NULL;
 
 -- What may be large stands apart, so that a change of state does not rewrite it.
 CREATE TABLE requests (
@@ -59,6 +61,8 @@ CREATE TABLE receipts (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
     call TEXT NOT NULL REFERENCES calls ON DELETE CASCADE,
+    principal TEXT NOT NULL,
+    session TEXT NOT NULL,
     kind TEXT NOT NULL,
     state TEXT NOT NULL,            -- open, answered, expired or withdrawn
     answerers TEXT NOT NULL,        -- JSON
@@ -71,6 +75,9 @@ CREATE TABLE receipts (
 ) STRICT;
 CREATE INDEX receipts_by_call ON receipts (call);
 CREATE INDEX receipts_open ON receipts (number) WHERE state = 'open';
+CREATE INDEX receipts_by_principal ON receipts (principal, number) WHERE state = 'open';
+CREATE INDEX receipts_by_session ON receipts (principal, session, number) WHERE state = 'open';
+CREATE INDEX receipts_by_answerers ON receipts (answerers, number) WHERE state = 'open';
 CREATE INDEX receipts_to_expire ON receipts (expires_at) WHERE state = 'open';
 CREATE INDEX receipts_to_notify ON receipts (notify_at) WHERE notify_at IS NOT NULL;
 

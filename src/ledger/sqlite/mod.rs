@@ -3,7 +3,7 @@
 mod presence;
 
 use std::fs;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -30,9 +30,12 @@ pub(super) struct Connector {
     path: PathBuf,
     host: i64,
     presence: Option<Rc<Presence>>,
+    /// The file that it first opened.
+    inode: Option<u64>,
 }
 
 struct Sqlite {
+    inode: Option<u64>,
     connection: Connection,
     path: PathBuf,
     host: i64,
@@ -42,16 +45,21 @@ struct Sqlite {
 
 impl Connector {
     pub(super) fn new(path: PathBuf, host: i64) -> Connector {
-        Connector { path, host, presence: None }
+        Connector { path, host, presence: None, inode: None }
     }
 
     pub(super) fn connect(&mut self) -> Result<Box<dyn Store>, Error> {
         let path = self.path.clone();
-        create(&path).map_err(|error| failure(&path, error))?;
+        if self.inode.is_none() {
+            create(&path).map_err(|error| failure(&path, error))?;
+        }
+        check_in_place(&path, self.inode)?;
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(&path, flags).map_err(|error| explain(&path, &error))?;
-        let mut store = Sqlite { connection, path, host: self.host, presence: None };
+        let mut store =
+            Sqlite { connection, path, host: self.host, presence: None, inode: inode_of(&self.path) };
         store.prepare(MIGRATIONS)?;
+        self.inode = store.inode;
         if self.presence.is_none() {
             self.presence =
                 Presence::announce(&self.path.with_extension("hosts"), self.host).ok().map(Rc::new);
@@ -59,6 +67,18 @@ impl Connector {
         store.presence.clone_from(&self.presence);
         Ok(Box::new(store))
     }
+}
+
+fn inode_of(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().map(|file| file.ino())
+}
+
+/// What is written to a file that has lost its name is lost with the host.
+fn check_in_place(path: &Path, inode: Option<u64>) -> Result<(), Error> {
+    if inode.is_none() || inode == inode_of(path) {
+        return Ok(());
+    }
+    Err(failure(path, "it was deleted or replaced").with_hint("restart the host"))
 }
 
 /// Makes the file private from the start. It is never opened here, since closing any descriptor of a file
@@ -134,6 +154,9 @@ impl Sqlite {
 
 impl Store for Sqlite {
     fn begin(&self, access: Access) -> Result<(), Error> {
+        if access == Access::Write {
+            check_in_place(&self.path, self.inode)?;
+        }
         self.run(if access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" }, &[])?;
         if access == Access::Write && self.presence.is_none() {
             // The other hosts would take this one for dead.
@@ -224,6 +247,7 @@ mod tests {
                 connection: Connection::open(&path).unwrap(),
                 path: path.clone(),
                 host: 1,
+                inode: None,
                 presence: None,
             };
             store.prepare(migrations).map(|()| store)

@@ -183,3 +183,38 @@ fn a_task_survives_a_restart() {
         "paid ada, approved by ops"
     );
 }
+
+#[test]
+fn a_retry_is_not_kept_waiting_for_an_approved_call_that_takes_long() {
+    let bank = Bank::new("", r#"approve = ["hold"]"#);
+    let mut client = stdio(&bank, json!({}));
+    let mut call =
+        || client.ask("tools/call", json!({ "name": "hold" }))["result"]["_meta"]["toolbay/call"].clone();
+    let first = call();
+    bank.run(&["approve", first["pending"]["id"].as_str().unwrap()]);
+    assert_eq!(call(), json!({ "id": first["id"], "state": "running" }));
+}
+
+#[test]
+fn a_user_can_stop_what_they_approved_but_a_clients_timeout_costs_no_receipt() {
+    let bank = Bank::new("", "approve = [\"hold\"]\napprovers = [\"caller\"]");
+    let mut client = stdio(&bank, json!({ "elicitation": {} }));
+    let cancel = |id| {
+        json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } })
+            .to_string()
+    };
+    client.start(1, "hold", json!({}));
+    client.read();
+    client.write(cancel(1));
+    assert_eq!(client.read()["method"], "notifications/cancelled");
+
+    client.start(2, "hold", json!({}));
+    let question = client.read();
+    client.write(
+        json!({ "jsonrpc": "2.0", "id": question["id"], "result": { "action": "accept" } }).to_string(),
+    );
+    assert_eq!(client.read()["method"], "notifications/progress");
+    client.write(cancel(2));
+    eventually(|| bank.effects() == ["holding", "let go"]);
+    assert_eq!(bank.audit().iter().filter(|entry| entry["event"] == "asked").count(), 1);
+}

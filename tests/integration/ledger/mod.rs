@@ -7,6 +7,7 @@ mod kills;
 mod library;
 mod mcp;
 mod restarts;
+mod starts;
 mod storage;
 mod webhook;
 

@@ -75,6 +75,11 @@ fn any_other_call_is_interrupted_with_its_host() {
             (host.api("agent").call("1", "interview", json!({})), host.api("agent").hold());
         binary::signal(host.child.id(), signal);
         host.child.wait().unwrap();
+        let late = bank.run(&["answer", asking["pending"]["id"].as_str().unwrap(), r#"{"name":"Ada"}"#]);
+        assert!(
+            late.starts_with("exit 1") && bank.run(&["pending"]).contains("Nothing is pending"),
+            "{late}"
+        );
         let host = bank.serve();
         for call in [&asking, &running] {
             assert_eq!(outcome(&host.api("agent").next(call)), "interrupted: host-lost");
@@ -138,7 +143,7 @@ fn only_a_host_that_matches_runs_an_approved_call() {
     {
         let original = std::fs::read_to_string(file).unwrap();
         std::fs::write(file, original.replace(old, new)).unwrap();
-        bank.serve().await_log("a call of `pay` waits for another host");
+        bank.serve().await_log("a call of `pay` cannot start here");
         assert!(bank.effects().is_empty());
         std::fs::write(file, original).unwrap();
     }
@@ -151,6 +156,6 @@ fn a_call_that_no_host_matches_still_ends() {
     let call = bank.serve().api("agent").call("1", "pay", json!({ "to": "ada" }));
     bank.run(&["approve", call["pending"]["id"].as_str().unwrap()]);
     bank.configure("", "sandbox.net = [\"example.com\"]");
-    assert_eq!(outcome(&bank.serve().api("agent").next(&call)), "expired: no-matching-host");
+    assert_eq!(outcome(&bank.serve().api("agent").next(&call)), "expired: start-expired");
     assert!(bank.effects().is_empty());
 }

@@ -145,3 +145,31 @@ fn the_journal_is_append_only_and_retention_removes_only_what_has_ended() {
     assert_eq!(agent.get("sessions/s")["pending"], json!([waiting["pending"]]));
     assert_eq!(bank.audit().iter().map(|entry| &entry["call"]).collect::<Vec<_>>(), ["1", "1"]);
 }
+
+#[test]
+fn ordinary_calls_leave_room_for_those_that_wait() {
+    let bank = Bank::new("max_ledger = \"2MiB\"", r#"approve = ["pay"]"#);
+    let host = bank.serve();
+    let agent = host.api("agent");
+    let ordinary = || {
+        agent.post(
+            "sessions/s/calls",
+            json!({ "name": "count", "arguments": { "label": "x".repeat(200_000) } }),
+        )
+    };
+    let ids: Vec<_> = (0..8).map(|_| ordinary()["id"].as_str().unwrap().to_owned()).collect();
+    assert!(ids[0].starts_with("c-") && ids[7].starts_with("unrecorded-"), "{ids:?}");
+    assert_eq!(agent.call("1", "pay", json!({ "to": "ada" }))["state"], "pending");
+}
+
+#[test]
+fn nothing_is_acknowledged_into_a_deleted_ledger() {
+    let bank = Bank::plain();
+    let host = bank.serve();
+    std::fs::remove_file(bank.ledger()).unwrap();
+    let call = json!({ "name": "pay", "arguments": { "to": "ada" } });
+    assert_eq!(
+        [(); 2].map(|()| host.api("agent").refusal("sessions/s/calls", call.clone())),
+        ["503 ledger-unavailable"; 2]
+    );
+}

@@ -60,3 +60,17 @@ fn a_call_from_the_command_line_is_announced_before_it_exits() {
     assert!(bank.run(&["call", "pay", "to=ada"]).starts_with("exit 3"));
     assert_eq!(posts.recv_timeout(PATIENCE).unwrap().1["arguments"], json!({ "to": "ada" }));
 }
+
+#[test]
+fn a_receipt_that_an_answer_on_the_command_line_leads_to_is_announced() {
+    let (url, posts) = hook(&[200, 200]);
+    let bank = Bank::new(&format!("webhook = \"{url}\""), "");
+    let host = bank.serve();
+    host.api("agent").post(
+        "sessions",
+        json!({ "id": "s", "tools": [{ "name": "t", "parameters": {}, "approve": true }] }),
+    );
+    host.api("agent").call("1", "t", json!({}));
+    bank.run(&["approve", posts.recv_timeout(PATIENCE).unwrap().1["id"].as_str().unwrap()]);
+    assert_eq!(posts.recv_timeout(PATIENCE).unwrap().1["kind"], "result");
+}

@@ -1,0 +1,80 @@
+//! Takes ready calls out of the ledger one at a time, each only when its tool could begin at once. A host that dies
+//! then interrupts nothing that merely queued, and a backlog uses up neither memory nor its calls' time.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::keeper::Keeper;
+use super::{Desk, binding};
+use crate::config::Share;
+use crate::host::view::View;
+use crate::ledger::{Candidate, Live, Startable, Topic};
+use crate::model::{Error, ErrorKind};
+
+/// Returns when none is left, or with the reason that this host cannot run them now.
+pub(super) async fn start_all(desk: &Arc<Desk>, calls: &Startable) -> Result<(), Error> {
+    loop {
+        let (binding, reach) = (calls.binding.clone(), desk.reach);
+        let next = desk.ledger.read(move |books| books.candidate(&binding, reach));
+        let Some(Candidate { key, principal, view }) = next.await? else { return Ok(()) };
+        let view = desk.view(view, &principal);
+        let prepared = prepare(&view, calls).await;
+        // From here until a keeper has the call, a stopping host must wait.
+        let holding = desk.keepers.token();
+        if desk.stopping.is_cancelled() {
+            return Ok(());
+        }
+        let has_one_queue = match prepared {
+            Ok(share) => share == Share::All,
+            Err(why) => return decline(desk, calls, &why).await.and(Err(why)),
+        };
+        let Some(started) = desk.ledger.write(move |books| books.start(key)).await? else { continue };
+        let sent = CancellationToken::new();
+        Keeper::start(view, started, &calls.binding, sent.clone());
+        drop(holding);
+        if has_one_queue {
+            sent.cancelled().await;
+        }
+    }
+}
+
+/// Waits until the server has room. A session's own copy is not waited for, since that would hold up other sessions.
+async fn prepare(view: &View, calls: &Startable) -> Result<Share, Error> {
+    let changed = || {
+        Error::new(
+            ErrorKind::Unavailable,
+            "the tool, or its server's settings, are not those that it was made for",
+        )
+    };
+    let is_match = || {
+        let index = view.index();
+        index.tools.get(&calls.tool).is_some_and(|tool| binding::of(&index, tool) == calls.binding)
+    };
+    let index = view.index();
+    let member = index.member(&calls.server).filter(|member| binding::is_for(&calls.binding, &member.config));
+    let member = member.ok_or_else(changed)?;
+    if !is_match() {
+        member.server.confirm_catalog().await?;
+        let index = view.index();
+        let tool = index.tools.get(&calls.tool).ok_or_else(changed)?;
+        view.directory.include(|member| index.reaches(member, tool)).await.map_or(Ok(()), Err)?;
+    }
+    if member.config.share == Share::All && is_match() {
+        member.server.room().await?;
+    }
+    if is_match() { Ok(member.config.share) } else { Err(changed()) }
+}
+
+/// An approval is not used up by a server that is down. Whoever waits here for such a call is told why it does not run.
+async fn decline(desk: &Desk, calls: &Startable, why: &Error) -> Result<(), Error> {
+    let (binding, failure) = (calls.binding.clone(), why.clone());
+    let waiting = desk.ledger.write(move |books| books.decline(&binding, &failure)).await?;
+    let stall = Live::Stalled(
+        why.clone().within(ErrorKind::Unavailable, "the call stays in the ledger, but cannot start"),
+    );
+    for key in waiting {
+        desk.ledger.watchers().publish(&Topic::Call(key), &Arc::default(), &stall);
+    }
+    Ok(())
+}
