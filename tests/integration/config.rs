@@ -17,6 +17,11 @@ fn every_key_means_what_its_builder_method_does() {
     let project = folder(&[(
         "toolbay.toml",
         r#"
+        retention = "9s"
+        max_ledger = "1MiB"
+        lease = "10s"
+        webhook = { url = "https://example.com/hook", headers = { X-Key = "k" } }
+        declared = { approvers = ["caller"], approval_expiry = "11s", result_expiry = "12s" }
         [servers.z]
         run = "z.py"
         [servers.a]
@@ -36,6 +41,10 @@ fn every_key_means_what_its_builder_method_does() {
         exclude = ["b"]
         retry = ["c"]
         intercept = ["d"]
+        approve = ["e"]
+        approvers = ["local"]
+        approval_expiry = "13s"
+        max_waiting = 14
         "#,
     )]);
     let a = ServerConfig::command("a", ["tool", "--port", "80"])
@@ -55,8 +64,21 @@ fn every_key_means_what_its_builder_method_does() {
         .include(["a*"])
         .exclude(["b"])
         .retry(["c"])
-        .intercept(["d"]);
-    let expected = HostConfig::new().server(ServerConfig::file("z", "z.py").cwd(project.path())).server(a);
+        .intercept(["d"])
+        .approve(["e"])
+        .approvers(["local"])
+        .approval_expiry(ms(13_000))
+        .max_waiting(14);
+    let expected = HostConfig::new()
+        .server(ServerConfig::file("z", "z.py").cwd(project.path()))
+        .server(a)
+        .retention(ms(9000))
+        .max_ledger(1 << 20)
+        .lease(ms(10_000))
+        .webhook(Webhook::new("https://example.com/hook").header("X-Key", "k"))
+        .declared(
+            DeclaredTools::new().approvers(["caller"]).approval_expiry(ms(11_000)).result_expiry(ms(12_000)),
+        );
     assert_eq!(HostConfig::load(project.path().join("toolbay.toml")).unwrap(), expected);
 }
 
