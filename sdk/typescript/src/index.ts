@@ -1,0 +1,15 @@
+export type { Completer } from "./completion.js";
+export type { Block, Content, ContentBlock, Message, Messages, ResourceContents } from "./content.js";
+export { audio, image, resource } from "./content.js";
+export type { Context } from "./context.js";
+export { Fault, InputError, Reject, ToolError } from "./errors.js";
+export type { AskOptions, Elicitation, ElicitUrlOptions, Root, Sample, SampleOptions } from "./inputs.js";
+export type { JsonObject } from "./json.js";
+export type { LogLevel } from "./log.js";
+export type { AfterHook, BeforeHook, HookOptions, ToolCall } from "./middleware.js";
+export type { PromptHandler, PromptOptions } from "./prompts.js";
+export type { ResourceHandler, ResourceOptions } from "./resources.js";
+export { Result, type ResultInit } from "./result.js";
+export type { JsonSchema, Schema } from "./schema.js";
+export { Server, type ServerOptions } from "./server.js";
+export type { ToolHandler, ToolOptions } from "./tools.js";

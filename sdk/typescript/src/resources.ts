@@ -1,0 +1,103 @@
+import { unescape as percentDecode } from "node:querystring";
+import { chain } from "./awaitable.js";
+import { type Completer, completersOf } from "./completion.js";
+import { Block, resource as embed, toArray } from "./content.js";
+import { Context } from "./context.js";
+import { Code, Fault } from "./errors.js";
+import {
+  type DefinitionOptions,
+  define,
+  type Entry,
+  isChunks,
+  listing,
+  type Reply,
+  type Stream,
+} from "./handler.js";
+import { encode, type JsonObject, stringify } from "./json.js";
+
+/** The names of the `{name}` and `{+name}` parts of a URI template. */
+type Variable<Uri extends string> = string extends Uri
+  ? string
+  : Uri extends `${string}{${infer Name}}${infer Rest}`
+    ? (Name extends `+${infer Bare}` ? Bare : Name) | Variable<Rest>
+    : never;
+
+export interface ResourceOptions<Uri extends string = string> extends DefinitionOptions {
+  /** The default is the URI. */
+  name?: string | undefined;
+  mimeType?: string | undefined;
+  annotations?: JsonObject | undefined;
+  /** Suggests values for the template's variables. */
+  complete?: { [Name in Variable<Uri>]?: Completer } | undefined;
+}
+
+/** Returns or yields text or bytes, or returns JSON data. `undefined` means that there is no such resource. */
+export type ResourceHandler<Uri extends string = string> = (
+  variables: Record<Variable<Uri>, string>,
+  ctx: Context,
+) => unknown;
+
+export interface Resource extends Entry {
+  /** Only a template has one. */
+  pattern: RegExp | undefined;
+  completers: Map<string, Completer>;
+}
+
+export function resource<Uri extends string>(
+  uri: Uri,
+  options: ResourceOptions<Uri>,
+  handler: ResourceHandler<Uri>,
+): Resource {
+  const { name = uri, mimeType, annotations } = options;
+  const { pattern, variables } = compile(uri);
+  const definition = encode(
+    define({ [pattern ? "uriTemplate" : "uri"]: uri, name, mimeType, annotations }, options),
+  );
+  return {
+    listing: listing(pattern ? { templates: [definition] } : { resources: [definition] }),
+    pattern,
+    completers: completersOf(uri, variables, options.complete),
+    invoke(call) {
+      const wanted = call.request.name;
+      const values = pattern?.exec(wanted)?.slice(1) ?? [];
+      const found = Object.fromEntries(values.map((value, at) => [variables[at], percentDecode(value)]));
+      return chain(handler(found, new Context(call)), (value) => render(wanted, value, mimeType));
+    },
+  };
+}
+
+export function noSuchResource(uri: string): Fault {
+  return new Fault(Code.noSuchResource, `no such resource: ${uri}`, { uri });
+}
+
+function render(uri: string, value: unknown, mimeType: string | undefined): Reply | Stream {
+  if (value === undefined || value === null) throw noSuchResource(uri);
+  if (isChunks(value)) return { chunks: value, mimeType };
+  const items = toArray(value);
+  const isEmbedded = (item: unknown): item is Block => item instanceof Block && item.type === "resource";
+  const blocks = items.length > 0 && items.every(isEmbedded) ? items : [toContents(uri, value, mimeType)];
+  return { json: stringify({ contents: blocks.map((block) => block.resource) }) };
+}
+
+function toContents(uri: string, value: unknown, mimeType: string | undefined): Block {
+  if (typeof value === "string") return embed({ uri, mimeType: mimeType ?? "text/plain", text: value });
+  if (value instanceof Uint8Array) {
+    return embed({ uri, mimeType: mimeType ?? "application/octet-stream", blob: value });
+  }
+  return embed({ uri, mimeType: mimeType ?? "application/json", text: stringify(value) });
+}
+
+/** Takes RFC 6570's `{name}`, which stays within a segment, and `{+name}`, which does not. */
+function compile(template: string): { pattern: RegExp | undefined; variables: string[] } {
+  const variables: string[] = [];
+  const parts = template.split(/\{([^{}]*)\}/).map((part, at) => {
+    if (at % 2 === 0) return part.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    const name = part.replace(/^\+/, "");
+    if (!/^\w+$/.test(name) || variables.includes(name)) {
+      throw new TypeError(`cannot use {${part}} in ${template}; write {name} or {+name}, each name once`);
+    }
+    variables.push(name);
+    return name === part ? "([^/?#]+)" : "(.+)";
+  });
+  return { pattern: variables.length > 0 ? new RegExp(`^${parts.join("")}$`) : undefined, variables };
+}
