@@ -60,6 +60,7 @@ func plainInteger(number json.Number) json.Number {
 	if float, err := number.Float64(); err != nil || float < -1e20 || float > 1e20 || len(number) > 64 {
 		return number
 	}
+	// A float64 would lose digits above 2^53.
 	if exact, _, err := big.ParseFloat(string(number), 10, 256, big.ToNearestEven); err == nil && exact.IsInt() {
 		return json.Number(exact.Text('f', 0))
 	}

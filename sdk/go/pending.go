@@ -29,27 +29,29 @@ type Pending[T any] struct {
 
 // Wait blocks until the answer is here, or ctx or the call is cancelled. If the caller gives no fitting answer, the
 // error is an [*InputError]. Wait may be called again, and from any goroutine.
-func (p *Pending[T]) Wait(ctx context.Context) (value T, err error) {
+func (p *Pending[T]) Wait(ctx context.Context) (T, error) {
+	var zero T
 	if p.err != nil {
-		return value, p.err
+		return zero, p.err
 	}
 	var answer *wire.Answer
-	err = p.call.await(ctx, func() bool {
+	err := p.call.await(ctx, func() bool {
 		if answer = p.call.questions.answers[p.key]; answer == nil && p.call.Err() == nil {
 			p.call.sendQuestions()
 		}
 		return answer != nil
 	})
 	if err != nil {
-		return value, err
+		return zero, err
 	}
 	if fault := answer.GetFault(); fault != nil {
 		refusal := &InputError{Code: fault.Code, Message: fault.Message}
 		_ = unmarshalExact(fault.Data, &refusal.Data) // Most have none.
-		return value, refusal
+		return zero, refusal
 	}
-	if value, err = p.read(answer.GetResult()); err != nil {
-		return value, &InputError{Code: codeInvalidParams, Message: "the answer does not fit: " + err.Error()}
+	value, err := p.read(answer.GetResult())
+	if err != nil {
+		return zero, &InputError{Code: codeInvalidParams, Message: "the answer does not fit: " + err.Error()}
 	}
 	return value, nil
 }

@@ -1,161 +1,91 @@
 package toolbay
 
 import (
-	"cmp"
-	"encoding"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
 )
 
-// A direction says whether a schema is for JSON that encoding/json reads, or that it writes.
-type direction bool
-
-const (
-	reading direction = false
-	writing direction = true
-)
-
-var timeType = reflect.TypeFor[time.Time]()
-
 // schemaOf returns the schema of a type, without regard to the pointers around it.
 func (d direction) schemaOf(t reflect.Type) (*jsonschema.Schema, error) {
 	t = pointee(t)
-	schema, err := jsonschema.ForType(t, nil)
+	found := survey{direction: d, standIns: map[reflect.Type]*jsonschema.Schema{}}
+	found.visit(t, nil)
+	schema, err := found.infer(t)
 	if err != nil {
 		return nil, err
 	}
-	if err := d.refine(schema, t); err != nil {
-		return nil, err
-	}
-	if t.Kind() == reflect.Map {
-		setNullable(schema, false)
+	setNullable(schema, false)
+	for i, recursive := range found.recursive {
+		if schema.Defs == nil {
+			schema.Defs = map[string]*jsonschema.Schema{}
+		}
+		if schema.Defs[definitionName(i)], err = found.infer(recursive); err != nil {
+			return nil, err
+		}
 	}
 	return schema, nil
 }
 
-// refine corrects an inferred schema where encoding/json does otherwise, and adds the keywords of field tags.
-func (d direction) refine(schema *jsonschema.Schema, declared reflect.Type) (err error) {
-	t := pointee(declared)
+// A survey finds the types that package jsonschema must not look into: those that marshal themselves, and structs
+// that contain themselves, which it would refuse.
+type survey struct {
+	direction
+	standIns  map[reflect.Type]*jsonschema.Schema
+	recursive []reflect.Type
+}
+
+func (s *survey) visit(t reflect.Type, path []reflect.Type) {
+	t = pointee(t)
+	if start := slices.Index(path, t); start >= 0 {
+		s.breakCycle(path[start:])
+		return
+	}
+	if s.standIns[t] != nil || t == timeType {
+		return
+	}
+	path = append(path, t)
 	switch kind := t.Kind(); {
-	case t == timeType:
-		schema.Format = "date-time"
-	case d.isOpaque(t):
-		*schema = jsonschema.Schema{Description: schema.Description}
-	case d.isText(t):
-		*schema = jsonschema.Schema{Description: schema.Description, Type: "string"}
-	case t == reflect.TypeFor[json.Number]():
-		*schema = jsonschema.Schema{Description: schema.Description, Type: "number"}
-	case kind == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && !d.isOpaque(t.Elem()) && !d.isText(t.Elem()):
-		*schema = jsonschema.Schema{Description: schema.Description, Type: "string", ContentEncoding: "base64"}
-	case kind == reflect.Slice || kind == reflect.Array:
-		err = d.refine(schema.Items, t.Elem())
-	case kind == reflect.Map:
-		err = d.refine(schema.AdditionalProperties, t.Elem())
+	case s.isOpaque(t) || s.isText(t):
+		s.standIns[t] = &jsonschema.Schema{}
+	case kind == reflect.Slice || kind == reflect.Array || kind == reflect.Map:
+		s.visit(t.Elem(), path)
 	case kind == reflect.Struct:
-		err = d.refineFields(schema, t)
-	}
-	// A nil slice or map is written as null, but there is no reason to offer that to a model.
-	isNilable := t.Kind() == reflect.Slice || t.Kind() == reflect.Map
-	setNullable(schema, declared != t || d == writing && isNilable)
-	return err
-}
-
-func (d direction) refineFields(schema *jsonschema.Schema, t reflect.Type) error {
-	seen := map[string]bool{}
-	for _, field := range reflect.VisibleFields(t) {
-		tag := field.Tag.Get("json")
-		name, options, _ := strings.Cut(tag, ",")
-		if field.Anonymous && (name != "" || pointee(field.Type).Kind() != reflect.Struct) {
-			return fmt.Errorf("%v embeds %s, which JSON does not flatten; give the field a name", t, field.Name)
-		}
-		name = cmp.Or(name, field.Name)
-		property := schema.Properties[name]
-		if field.Anonymous || !field.IsExported() || tag == "-" || property == nil {
-			continue
-		}
-		if seen[name] {
-			return fmt.Errorf("%v has two fields named %q in JSON", t, name)
-		}
-		seen[name] = true
-		if err := d.refine(property, field.Type); err != nil {
-			return err
-		}
-		if slices.Contains(strings.Split(options, ","), "string") && isScalar(property) {
-			*property = jsonschema.Schema{Description: property.Description, Type: "string"}
-			setNullable(property, field.Type.Kind() == reflect.Pointer)
-		}
-		if d == writing && isBehindPointer(t, field) {
-			schema.Required = slices.DeleteFunc(schema.Required, func(other string) bool { return other == name })
-		}
-		if err := applyTags(property, field.Tag); err != nil {
-			return fmt.Errorf("%v.%s: %w", t, field.Name, err)
+		for _, field := range flatFields(t) {
+			s.visit(field.Type, path)
 		}
 	}
-	return nil
 }
 
-// isOpaque reports whether a type's JSON could be anything.
-func (d direction) isOpaque(t reflect.Type) bool {
-	return t.Kind() == reflect.Interface || t != timeType && implements[json.Unmarshaler, json.Marshaler](t, d)
-}
-
-func (d direction) isText(t reflect.Type) bool {
-	return implements[encoding.TextUnmarshaler, encoding.TextMarshaler](t, d)
-}
-
-// isObject reports whether a type's JSON is always an object.
-func (d direction) isObject(t reflect.Type) bool {
-	return (t.Kind() == reflect.Struct || t.Kind() == reflect.Map) && !d.isOpaque(t) && !d.isText(t)
-}
-
-func implements[Reader, Writer any](t reflect.Type, d direction) bool {
-	if d == writing {
-		return reflect.PointerTo(t).Implements(reflect.TypeFor[Writer]())
+// breakCycle has the first struct of a cycle referred to by name.
+func (s *survey) breakCycle(cycle []reflect.Type) {
+	i := slices.IndexFunc(cycle, func(t reflect.Type) bool { return t.Kind() == reflect.Struct })
+	if i >= 0 && s.standIns[cycle[i]] == nil {
+		s.standIns[cycle[i]] = &jsonschema.Schema{Ref: "#/$defs/" + definitionName(len(s.recursive))}
+		s.recursive = append(s.recursive, cycle[i])
 	}
-	return reflect.PointerTo(t).Implements(reflect.TypeFor[Reader]())
 }
 
-// isBehindPointer reports whether a field is promoted from an embedded pointer, and so vanishes if that is nil.
-func isBehindPointer(t reflect.Type, field reflect.StructField) bool {
-	for depth := 1; depth < len(field.Index); depth++ {
-		if t.FieldByIndex(field.Index[:depth]).Type.Kind() == reflect.Pointer {
-			return true
-		}
+func (s *survey) infer(t reflect.Type) (*jsonschema.Schema, error) {
+	shape := t
+	if slices.Contains(s.recursive, t) {
+		shape = reflect.StructOf(flatFields(t)) // The same fields, in a type that has no stand-in.
 	}
-	return false
-}
-
-func pointee(t reflect.Type) reflect.Type {
-	for t.Kind() == reflect.Pointer {
-		t = t.Elem()
+	schema, err := jsonschema.ForType(shape, &jsonschema.ForOptions{TypeSchemas: s.standIns})
+	if err != nil {
+		return nil, err
 	}
-	return t
+	return schema, s.refine(schema, t)
 }
 
-// typeOf returns a schema's type other than null, or "" if it allows any.
-func typeOf(schema *jsonschema.Schema) string {
-	for _, name := range schema.Types {
-		if name != "null" {
-			return name
-		}
-	}
-	return schema.Type
-}
+// Go's own names may clash across packages, and need escapes when generic.
+func definitionName(index int) string { return fmt.Sprint("type", index+1) }
 
-func isScalar(schema *jsonschema.Schema) bool {
-	return slices.Contains([]string{"string", "number", "integer", "boolean"}, typeOf(schema))
-}
-
-func setNullable(schema *jsonschema.Schema, nullable bool) {
-	schema.Type, schema.Types = typeOf(schema), nil
-	schema.Enum = slices.DeleteFunc(schema.Enum, func(value any) bool { return value == nil })
-	if nullable && schema.Type != "" {
-		schema.Type, schema.Types = "", []string{schema.Type, "null"}
-	}
+// flatFields returns the fields of a struct that JSON sees, those of embedded structs included.
+func flatFields(t reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(reflect.VisibleFields(t), func(field reflect.StructField) bool {
+		return field.Anonymous || !field.IsExported() || field.Tag.Get("json") == "-"
+	})
 }
