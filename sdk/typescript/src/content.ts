@@ -62,11 +62,11 @@ export function toBlock(content: Content): ContentBlock {
 export function toMessages(turns: Messages): Message[] {
   return toArray(turns).map((turn) => {
     if (!isObject(turn) || !("role" in turn)) return { role: "user", content: toBlock(turn as Content) };
-    const { role, content } = turn as Record<keyof Message, Content>;
+    const { role, content } = turn;
     if (role !== "user" && role !== "assistant") {
       throw new TypeError(`a message's role is "user" or "assistant", not ${inspect(role)}`);
     }
-    return { ...turn, role, content: toBlock(content) };
+    return { ...turn, role, content: toBlock(content as Content) };
   });
 }
 

@@ -61,7 +61,9 @@ export function resource<Uri extends string>(
       const wanted = call.request.name;
       const values = pattern?.exec(wanted)?.slice(1) ?? [];
       const found = Object.fromEntries(values.map((value, at) => [variables[at], percentDecode(value)]));
-      return chain(handler(found, new Context(call)), (value) => render(wanted, value, mimeType));
+      return chain(handler(found as Record<Variable<Uri>, string>, new Context(call)), (value) =>
+        render(wanted, value, mimeType),
+      );
     },
   };
 }

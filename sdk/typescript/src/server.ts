@@ -48,11 +48,18 @@ export class Server {
   }
 
   /** Offers a tool. The handler returns text, data, bytes, blocks or a `Result`, or yields text or bytes. */
+  tool<Input = JsonObject>(
+    name: string,
+    options: ToolOptions<Input> & { output?: undefined },
+    handler: ToolHandler<Input>,
+  ): void;
+  /** Offers a tool with structured output. The handler returns what `output` takes, or a `Result`. */
   tool<Input = JsonObject, Output = unknown>(
     name: string,
     options: ToolOptions<Input, Output>,
     handler: ToolHandler<Input, NoInfer<Output>>,
-  ): void {
+  ): void;
+  tool<Input>(name: string, options: ToolOptions<Input>, handler: ToolHandler<Input>): void {
     check("tool", name, options, handler);
     this.#catalog.add(this.#catalog.tools, name, tool(name, options, handler));
   }
