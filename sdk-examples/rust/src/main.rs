@@ -1,0 +1,40 @@
+//! Try it with `toolbay call src/main.rs greet name=Ada`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toolbay_sdk::Server;
+
+/// Say hello.
+#[derive(Deserialize, JsonSchema)]
+struct Greet {
+    /// Who to greet.
+    name: String,
+}
+
+async fn greet(Greet { name }: Greet) -> String {
+    format!("Hello, {name}!")
+}
+
+/// Return the text unchanged.
+#[derive(Deserialize, JsonSchema)]
+struct Echo {
+    text: String,
+}
+
+async fn echo(Echo { text }: Echo) -> String {
+    text
+}
+
+/// Return n times the letter x.
+#[derive(Deserialize, JsonSchema)]
+struct Blob {
+    n: usize,
+}
+
+async fn blob(Blob { n }: Blob) -> String {
+    "x".repeat(n)
+}
+
+fn main() {
+    Server::new().tool("greet", greet).tool("echo", echo).tool("blob", blob).run();
+}

@@ -1,0 +1,42 @@
+//! JSON on its way in and out.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+/// Data that a handler returns as JSON. From a tool it is structured output, and `T` gives the output schema.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Json<T>(pub T);
+
+pub(crate) type Object = Map<String, Value>;
+
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(json).or_else(|_| convert(serde_json::from_slice(json)?))
+}
+
+/// JSON Schema counts 2.0 as an integer, so the host lets it through. serde does not.
+pub(crate) fn convert<T: DeserializeOwned>(mut value: Value) -> serde_json::Result<T> {
+    each_scalar(&mut value, &mut |scalar| {
+        let whole = scalar.as_f64().filter(|number| scalar.is_f64() && number.fract() == 0.0);
+        if let Some(integer) = whole.and_then(|number| serde_json::Number::from_i128(number as i128)) {
+            *scalar = integer.into();
+        }
+    });
+    serde_json::from_value(value)
+}
+
+pub(crate) fn each_scalar(value: &mut Value, visit: &mut dyn FnMut(&mut Value)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| each_scalar(item, visit)),
+        Value::Object(members) => members.values_mut().for_each(|member| each_scalar(member, visit)),
+        scalar => visit(scalar),
+    }
+}
+
+/// Takes the values as they are. `json!` would copy them.
+pub(crate) fn object<const N: usize>(members: [(&str, Value); N]) -> Object {
+    members.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
