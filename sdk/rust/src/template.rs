@@ -5,6 +5,9 @@ use std::path::PathBuf;
 
 use crate::json::Object;
 
+/// Matching takes memory for each byte.
+const MAX_MATCHED_BYTES: usize = 64 << 10;
+
 /// A fixed URI is a template without variables.
 pub(crate) struct Template {
     prefix: String,
@@ -45,7 +48,7 @@ impl Template {
 
     /// The variables' decoded values, if the URI fits. Earlier variables take as much as they can.
     pub(crate) fn capture(&self, uri: &str) -> Option<Object> {
-        let text = uri.strip_prefix(&self.prefix)?;
+        let text = uri.strip_prefix(&self.prefix).filter(|text| text.len() <= MAX_MATCHED_BYTES)?;
         // Backtracking would let a long URI stall the server. So work from the last variable to the first, and
         // note for each place where the variable would end if it started there.
         let mut ends: Vec<Vec<Option<usize>>> = Vec::new();

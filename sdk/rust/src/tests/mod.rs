@@ -1,1 +1,5 @@
+//! What the conformance kit does not reach.
 
+mod calls;
+mod golden;
+mod host;
