@@ -80,7 +80,7 @@ type Result struct {
 func (r *Result) Text() string { return joinText(r.Content) }
 
 // MapText rewrites text blocks, the text of embedded resources, and the string values in Structured.
-// It fails if Structured has no JSON form.
+// It leaves keys, blobs and Meta alone, and fails if Structured has no JSON form.
 func (r *Result) MapText(change func(string) string) error {
 	for _, block := range r.Content {
 		resource, _ := block["resource"].(object)

@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -84,6 +85,23 @@ func (d direction) refineFields(schema *jsonschema.Schema, t reflect.Type) error
 		}
 		if err := applyTags(property, field.Tag); err != nil {
 			return fmt.Errorf("%v.%s: %w", t, field.Name, err)
+		}
+	}
+	return refuseHiddenFields(t)
+}
+
+// refuseHiddenFields fails if JSON is affected by a field that package jsonschema misses, as another has its Go name.
+func refuseHiddenFields(t reflect.Type) error {
+	fields := jsonFields(t)
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		field := fields[name]
+		if visible, _ := t.FieldByName(field.Name); !slices.Equal(visible.Index, field.Index) {
+			return fmt.Errorf("%v hides the field %s, which JSON has as %q; rename it in Go", t, field.Name, name)
+		}
+	}
+	for _, field := range flatFields(t) {
+		if name := cmp.Or(tagName(field), field.Name); fields[name].Index == nil { // It ties with a hidden one.
+			return fmt.Errorf("%v has two fields named %q in JSON", t, name)
 		}
 	}
 	return nil

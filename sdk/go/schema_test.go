@@ -84,3 +84,53 @@ func TestRecursiveTypes(t *testing.T) {
 	_, err = forest.fromJSON([]byte(`{"a": [{"kids": [{"next": 1}]}]}`))
 	contains(t, err, "anyOf")
 }
+
+func TestFieldsHiddenOnlyInGoAreRefused(t *testing.T) {
+	type Base struct {
+		ID int `json:"id"`
+	}
+	type Other struct {
+		ID int `json:"other"`
+	}
+	type renamed struct {
+		Base
+		ID int `json:"num"`
+	}
+	type siblings struct {
+		Base
+		*Other
+	}
+	type replaced struct {
+		Base
+		ID string `json:"id"`
+	}
+	contains(t, panicOf(func() { hosting(t, giving(renamed{})) }), `hides the field ID, which JSON has as "id"`)
+	for _, of := range []reflect.Type{reflect.TypeFor[[]renamed](), reflect.TypeFor[siblings]()} {
+		_, err := reading.schemaOf(of)
+		contains(t, err, `hides the field ID, which JSON has as "id"`)
+	}
+	type Rival struct {
+		Key int `json:"id"`
+	}
+	tied := reflect.StructOf([]reflect.StructField{ // As a literal, vet would refuse it.
+		{Name: "Base", Type: reflect.TypeFor[Base](), Anonymous: true},
+		{Name: "Rival", Type: reflect.TypeFor[Rival](), Anonymous: true},
+		{Name: "ID", Type: reflect.TypeFor[int]()},
+	})
+	_, err := writing.schemaOf(tied)
+	contains(t, err, `two fields named "id"`)
+	sameJSON(t, schemaJSON(t, writing, reflect.TypeFor[replaced]()),
+		`{"type": "object", "additionalProperties": false, "required": ["id"], "properties": {"id": {"type": "string"}}}`)
+}
+
+func TestTypesThatNeedASchemaOfTheirOwn(t *testing.T) {
+	contains(t, panicOf(func() { hosting(t, giving(map[int]string{})) }), "unsupported map key")
+	contains(t, panicOf(func() { hosting(t, giving(mapTree{})) }), "cycle")
+	contains(t, panicOf(func() { hosting(t, giving(struct{ C chan int }{})) }), "unsupported")
+
+	h := overriding(t, func(in map[int]string) string { return in[7] })
+	equal(t, resultText(t, h.call(`{"7": "seven"}`), false), "seven")
+	s := NewServer(nil)
+	AddTool(s, Tool{Name: "t", OutputSchema: object{"type": "object"}}, giving(mapTree{"a": {}}))
+	equal(t, resultText(t, connect(t, s).call("{}"), false), `{"a":{}}`)
+}

@@ -37,8 +37,13 @@ func (c *call) serveStream(mimeType string, produce func(io.Writer) error) error
 func isText(mimeType string) bool {
 	essence, _, _ := strings.Cut(strings.ToLower(mimeType), ";")
 	format := strings.TrimSpace(essence[strings.LastIndexAny(essence, "/+")+1:])
-	return strings.HasPrefix(essence, "text/") ||
-		strings.HasPrefix(essence, "application/") && (format == "json" || format == "xml")
+	switch strings.TrimPrefix(format, "x-") {
+	case "json", "json-seq", "ndjson", "jsonl", "jsonlines", "xml", "yaml":
+		if strings.HasPrefix(essence, "application/") {
+			return true
+		}
+	}
+	return strings.HasPrefix(essence, "text/")
 }
 
 // Write blocks while the caller is behind, and fails once the call is cancelled or over.

@@ -22,6 +22,9 @@ func streaming(t *testing.T, mimeType string, produce func(io.Writer) error) *fa
 func TestStreamKindFollowsTheMIMEType(t *testing.T) {
 	for mimeType, isText := range map[string]bool{
 		"": true, "text/csv": true, "application/ld+json; charset=utf-8": true, "image/svg+xml": false, "x": false,
+		"application/x-ndjson": true, "application/ndjson": true, "application/jsonl": true,
+		"application/x-jsonlines": true, "application/json-seq": true, "application/yaml": true,
+		"Application/X-YAML; charset=utf-8": true, "application/openapi+yaml": true, "application/x-tar": false,
 	} {
 		h := streaming(t, mimeType, func(io.Writer) error { return nil })
 		equal(t, h.call("{}").GetHeader().GetKind() == wire.StreamKind_STREAM_KIND_TEXT, isText)

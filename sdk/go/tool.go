@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"reflect"
 
 	"toolbay.invalid/toolbay/internal/wire"
 )
@@ -20,7 +21,8 @@ type Tool struct {
 	Extra map[string]any
 
 	// InputSchema and OutputSchema replace the schemas of the handler's types. Each may be any value that
-	// marshals to a schema, such as a json.RawMessage.
+	// marshals to a schema, such as a json.RawMessage. A key that matches a field of the input only when case is
+	// ignored fails the call, except within a type that has its own UnmarshalJSON.
 	InputSchema, OutputSchema any
 
 	// Hidden keeps the tool from a session until [Enable] names it.
@@ -45,6 +47,7 @@ const (
 )
 
 // AddTool offers a tool. The host checks each call against the schema of In, which is a struct or a map.
+// As in encoding/json, a number in an interface is a float64; a json.Number keeps all its digits.
 //
 // Out decides the result:
 //   - A string is one text block, and struct{} is no content.
@@ -74,7 +77,7 @@ func AddTool[In, Out any](s *Server, tool Tool, handle func(context.Context, In)
 // AddStreamTool offers a tool that writes its result bit by bit. A write blocks while the caller is behind, and
 // fails once the call is cancelled. An error after the first write ends the stream as an error.
 //
-// The stream is text if [Tool.MIMEType] is a text, JSON or XML type, and binary otherwise.
+// The stream is text if [Tool.MIMEType] is a text, JSON, NDJSON, JSONL, XML or YAML type, and binary otherwise.
 func AddStreamTool[In any](s *Server, tool Tool, handle func(context.Context, In, io.Writer) error) {
 	mimeType := cmp.Or(tool.MIMEType, "text/plain")
 	s.catalog.add(key{toolKind, tool.Name}, func(e *entry) error {
@@ -91,7 +94,10 @@ func defineTool[In any](e *entry, tool Tool, serve func(*call, In) (reply, error
 	if tool.Task < TaskNever || tool.Task > TaskRequired {
 		return fmt.Errorf("%d is not a TaskSupport", tool.Task)
 	}
-	if tool.InputSchema == nil {
+	var keys *spelling // An inferred schema allows no other keys, so its calls need no check.
+	if tool.InputSchema != nil {
+		keys = spellingOf(reflect.TypeFor[In](), map[reflect.Type]*spelling{})
+	} else {
 		schema, err := inputSchema[In]()
 		if err != nil {
 			return err
@@ -108,6 +114,9 @@ func defineTool[In any](e *entry, tool Tool, serve func(*call, In) (reply, error
 	e.offer = func(catalog *wire.Catalog) { catalog.Tools = append(catalog.Tools, offered) }
 	e.serve = func(c *call) (reply, error) {
 		in, err := decode[In](c.request.Arguments)
+		if err == nil {
+			err = keys.check(c.request.Arguments)
+		}
 		if err != nil {
 			return reply{}, fmt.Errorf("invalid arguments: %w", err)
 		}

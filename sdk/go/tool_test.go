@@ -62,6 +62,21 @@ func TestIntegersMayBeWrittenAsFloats(t *testing.T) {
 	}
 }
 
+func TestUntypedNumbersAreFloatsAsInEncodingJSON(t *testing.T) {
+	const arguments = `{"n": 9007199254740993}`
+	h := hosting(t, func(_ context.Context, in object) (string, error) { return fmt.Sprintf("%T", in["n"]), nil })
+	equal(t, resultText(t, h.call(arguments), false), "float64")
+	h = hosting(t, func(_ context.Context, in map[string]json.Number) (string, error) { return in["n"].String(), nil })
+	equal(t, resultText(t, h.call(arguments), false), "9007199254740993")
+}
+
+func TestMapTextLeavesKeysBlobsAndMeta(t *testing.T) {
+	blob := func() Content { return Embed(ResourceContents{URI: "a://b", Blob: []byte("a")}) }
+	result := Result{Content: []Content{Text("a"), blob()}, Structured: object{"a": "a"}, Meta: object{"a": "a"}}
+	must(t, result.MapText(strings.ToUpper))
+	equal(t, result, Result{Content: []Content{Text("A"), blob()}, Structured: object{"a": "A"}, Meta: object{"a": "a"}})
+}
+
 func failing(t *testing.T, fail func() error) *fakeHost {
 	return hosting(t, func(context.Context, none) (none, error) { return none{}, fail() })
 }
