@@ -2,6 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import type { Call } from "./call.js";
 import { StreamKind } from "./gen/wire_pb.js";
 import type { Reply, Stream } from "./handler.js";
+import { cancellable } from "./source.js";
 
 /** How long a generator that never waits may keep pings, cancels and other calls out. */
 const TURN_MS = 2;
@@ -18,7 +19,7 @@ export async function streamChunks(call: Call, { chunks, mimeType }: Stream): Pr
   let isText: boolean | undefined;
   let held = "";
   let turnStart = performance.now();
-  for await (const chunk of chunks) {
+  for await (const chunk of cancellable(call, chunks)) {
     if (typeof chunk !== "string" && !(chunk instanceof Uint8Array)) {
       throw new TypeError(`a stream yields strings or Uint8Arrays, not a value of type ${typeof chunk}`);
     }

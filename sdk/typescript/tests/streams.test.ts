@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { Readable } from "node:stream";
+import { getEventListeners, once } from "node:events";
+import { PassThrough, Readable } from "node:stream";
 import { mock, test } from "node:test";
 import { Fault, Server, type ToolHandler } from "toolbay";
 import { StreamKind } from "../src/gen/wire_pb.js";
@@ -78,6 +78,67 @@ test("a cancel closes a generator that waits for credit, before the call ends", 
   host.cancel(call);
   await host.expect(call, "log");
   assert.equal((await host.expect(call, "fault")).code, -32800);
+});
+
+/** Cancels a call that has sent one chunk and waits for the next. */
+async function cancelWhenIdle(handler: ToolHandler) {
+  const { host, call } = await start(handler);
+  await host.expect(call, "header");
+  await host.expect(call, "chunk");
+  host.cancel(call);
+  assert.equal((await host.expect(call, "fault")).code, -32800);
+}
+
+test("a cancel destroys an idle Node stream", async () => {
+  const stream = new PassThrough();
+  stream.write("a");
+  await cancelWhenIdle(() => stream);
+  assert.ok(stream.destroyed);
+});
+
+test("a cancel reaches an idle web stream", async () => {
+  const cancel = mock.fn(() => {});
+  await cancelWhenIdle(() => new ReadableStream({ start: (queue) => queue.enqueue("a"), cancel }));
+  assert.equal(cancel.mock.callCount(), 1);
+});
+
+test("a cancel closes an idle iterator, even if its next() never settles", async () => {
+  const steps = [{ value: "a" }];
+  const iterator = {
+    next: async () => steps.pop() ?? new Promise(() => {}),
+    return: mock.fn(async () => ({ done: true })),
+  };
+  await cancelWhenIdle(() => ({ [Symbol.asyncIterator]: () => iterator }));
+  assert.equal(iterator.return.mock.callCount(), 1);
+});
+
+test("a stream that is returned after a cancel is destroyed", async () => {
+  const stream = new PassThrough();
+  const { host, call } = await start((_, { signal }) => once(signal, "abort").then(() => stream));
+  host.cancel(call);
+  assert.equal((await host.expect(call, "fault")).code, -32800);
+  assert.ok(stream.destroyed);
+});
+
+test("a stream's chunks share one listener for the cancel", async () => {
+  let listeners = 0;
+  const { host, call } = await start((_, { signal }) =>
+    Readable.from("a".repeat(100).split("")).on("end", () => {
+      listeners = getEventListeners(signal, "abort").length;
+    }),
+  );
+  assert.deepEqual([(await host.stream(call)).data.length, listeners], [100, 1]);
+});
+
+test("a Node stream's error ends the stream as an error", async () => {
+  const stream = new PassThrough();
+  stream.write("a");
+  const { host, call } = await start(() => stream);
+  await host.expect(call, "header");
+  await host.expect(call, "chunk");
+  stream.destroy(new Error("no"));
+  const { isError, message } = await host.expect(call, "end");
+  assert.deepEqual([isError, message], [true, "Error: no"]);
 });
 
 test("a generator that needs no credit and never waits still lets a cancel in", async () => {
