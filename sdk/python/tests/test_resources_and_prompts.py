@@ -1,8 +1,12 @@
 """Resources, prompts, and the completion of their arguments."""
 
+import itertools
+import re
+
 import pytest
 
 from toolbay import Server
+from toolbay._template import Template
 
 SOURCE = '''
     @server.resource("app://users/{id}/{+rest}")
@@ -80,6 +84,25 @@ def test_resources(host):
 def test_a_template_must_match_its_function(uri, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Server().resource(uri)(lambda x: x)
+
+
+def test_a_long_uri_does_not_make_a_template_backtrack():
+    template, dashes = Template("log://{y}-{m}-{d}.txt"), "-" * 100_000
+    assert template.fullmatch(f"log://{dashes}") is None
+    assert template.fullmatch(f"log://{dashes}/.txt") is None
+    assert template.fullmatch(f"log://{dashes}.txt") == {"y": dashes[4:], "m": "-", "d": "-"}
+
+
+@pytest.mark.parametrize(
+    "text", ["x", "x{a}", "{+a}", "x{a}{b}", "x{a}-{b}-", "x{+a}/{b}", "x{a}--{+b}", "x{+a}-{b}{+c}"]
+)
+def test_a_template_matches_what_a_greedy_regular_expression_would(text):
+    template = Template(text)
+    pattern = re.compile(re.sub(r"\{(\w)\}", r"(?P<\1>[^/?#]+)", re.sub(r"\{\+(\w)\}", r"(?P<\1>.+)", text)))
+    uris = ["x" + "".join(rest) for size in range(7) for rest in itertools.product("a-/\n", repeat=size)]
+    for uri in [*uris, "", "a", "xa?", "xa#", "xa\r", "x🦀-é"]:
+        match = pattern.fullmatch(uri)
+        assert template.fullmatch(uri) == (match and match.groupdict()), uri
 
 
 def test_prompts(host):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from . import _json, _wire
@@ -13,6 +12,7 @@ from ._handler import Handler, Reply
 from ._json import Object
 from ._parameters import Parameters
 from ._signature import Signature
+from ._template import Template
 
 
 class ResourceReader(Handler):
@@ -20,16 +20,16 @@ class ResourceReader(Handler):
 
     def __init__(self, signature: Signature, uri: str, definition: Object) -> None:
         super().__init__(signature)
-        self.pattern = _compile(uri)
-        self.is_template = bool(self.pattern.groups)
+        self.pattern = Template(uri)
+        self.is_template = bool(self.pattern.names)
         self.mime_type = definition.get("mimeType")
         self.inputs = Parameters(signature, textual=True)
         for name in self.inputs.required:
-            if name not in self.pattern.groupindex:
+            if name not in self.pattern.names:
                 raise TypeError(
                     f"{signature.name}(): parameter {name!r} needs a default, or {{{name}}} in {uri}"
                 )
-        for name in self.pattern.groupindex:
+        for name in self.pattern.names:
             if name not in signature.defaults and not signature.rest:
                 raise TypeError(f"{signature.name}() needs a parameter {name!r} for {{{name}}} in {uri}")
         field, key = (3, "uriTemplate") if self.is_template else (2, "uri")
@@ -38,10 +38,10 @@ class ResourceReader(Handler):
 
     def invoke(self, call: Call) -> Any:
         arguments = {}
-        if self.is_template and (match := self.pattern.fullmatch(call.name)):
+        if self.is_template and (values := self.pattern.fullmatch(call.name)):
             from urllib.parse import unquote
 
-            arguments = {name: unquote(value) for name, value in match.groupdict().items()}
+            arguments = {name: unquote(value) for name, value in values.items()}
         return self.signature.call(call, self.inputs.convert(arguments))
 
     def render(self, call: Call, value: Any) -> Reply:
@@ -59,21 +59,3 @@ class ResourceReader(Handler):
         else:
             parts = [Resource(uri, _json.text(value), mime_type=self.mime_type or "application/json")]
         return _json.dumps({"contents": [part.to_json()["resource"] for part in parts]}), False
-
-
-def _compile(template: str) -> re.Pattern[str]:
-    """Return a pattern for RFC 6570's `{name}`, which stays within a segment, and `{+name}`."""
-    pattern = ""
-    seen = set()
-    for index, part in enumerate(re.split(r"\{([^{}]*)\}", template)):
-        if index % 2 == 0:
-            pattern += re.escape(part)
-            continue
-        name = part.removeprefix("+")
-        if not name.isidentifier() or name in seen:
-            raise ValueError(
-                f"cannot use {{{part}}} in {template}; write {{name}} or {{+name}}, each name once"
-            )
-        seen.add(name)
-        pattern += f"(?P<{name}>{'[^/?#]' if name == part else '.'}+)"
-    return re.compile(pattern)

@@ -70,8 +70,8 @@ export class Catalog {
 
   #resource(uri: string): Resource | undefined {
     const fixed = this.resources.get(uri);
-    if (fixed && !fixed.pattern) return fixed;
-    return [...this.resources.values()].find(({ pattern }) => pattern?.test(uri));
+    if (fixed?.template.isFixed) return fixed;
+    return [...this.resources.values()].find(({ template }) => template.match(uri));
   }
 
   #change(growth: number): void {

@@ -14,6 +14,7 @@ import {
   type Stream,
 } from "./handler.js";
 import { encode, type JsonObject, stringify } from "./json.js";
+import { Template } from "./template.js";
 
 /** The names of the `{name}` and `{+name}` parts of a URI template. */
 type Variable<Uri extends string> = string extends Uri
@@ -38,8 +39,7 @@ export type ResourceHandler<Uri extends string = string> = (
 ) => unknown;
 
 export interface Resource extends Entry {
-  /** Only a template has one. */
-  pattern: RegExp | undefined;
+  template: Template;
   completers: Map<string, Completer>;
 }
 
@@ -49,18 +49,18 @@ export function resource<Uri extends string>(
   handler: ResourceHandler<Uri>,
 ): Resource {
   const { name = uri, mimeType, annotations } = options;
-  const { pattern, variables } = compile(uri);
+  const template = new Template(uri);
   const definition = encode(
-    define({ [pattern ? "uriTemplate" : "uri"]: uri, name, mimeType, annotations }, options),
+    define({ [template.isFixed ? "uri" : "uriTemplate"]: uri, name, mimeType, annotations }, options),
   );
   return {
-    listing: listing(pattern ? { templates: [definition] } : { resources: [definition] }),
-    pattern,
-    completers: completersOf(uri, variables, options.complete),
+    listing: listing(template.isFixed ? { resources: [definition] } : { templates: [definition] }),
+    template,
+    completers: completersOf(uri, template.names, options.complete),
     invoke(call) {
       const wanted = call.request.name;
-      const values = pattern?.exec(wanted)?.slice(1) ?? [];
-      const found = Object.fromEntries(values.map((value, at) => [variables[at], percentDecode(value)]));
+      const values = template.match(wanted) ?? [];
+      const found = Object.fromEntries(values.map(([variable, value]) => [variable, percentDecode(value)]));
       return chain(handler(found as Record<Variable<Uri>, string>, new Context(call)), (value) =>
         render(wanted, value, mimeType),
       );
@@ -87,19 +87,4 @@ function toContents(uri: string, value: unknown, mimeType: string | undefined): 
     return embed({ uri, mimeType: mimeType ?? "application/octet-stream", blob: value });
   }
   return embed({ uri, mimeType: mimeType ?? "application/json", text: stringify(value) });
-}
-
-/** Takes RFC 6570's `{name}`, which stays within a segment, and `{+name}`, which does not. */
-function compile(template: string): { pattern: RegExp | undefined; variables: string[] } {
-  const variables: string[] = [];
-  const parts = template.split(/\{([^{}]*)\}/).map((part, at) => {
-    if (at % 2 === 0) return part.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-    const name = part.replace(/^\+/, "");
-    if (!/^\w+$/.test(name) || variables.includes(name)) {
-      throw new TypeError(`cannot use {${part}} in ${template}; write {name} or {+name}, each name once`);
-    }
-    variables.push(name);
-    return name === part ? "([^/?#]+)" : "(.+)";
-  });
-  return { pattern: variables.length > 0 ? new RegExp(`^${parts.join("")}$`) : undefined, variables };
 }
