@@ -138,3 +138,12 @@ test("mapText reaches resources and structured output, and no member can hide th
   assert.deepEqual(JSON.parse(JSON.stringify(result.mapText((word) => word.toUpperCase()))), make("A"));
   assert.equal(result.text, "a");
 });
+
+test("mapText leaves keys, blobs and _meta alone", () => {
+  const init = {
+    content: [{ type: "resource", resource: { uri: "a", blob: "aGk=" } }],
+    structuredContent: { a: 1 },
+    _meta: { a: "a" },
+  };
+  assert.deepEqual(JSON.parse(JSON.stringify(new Result(init).mapText(() => "***"))), init);
+});

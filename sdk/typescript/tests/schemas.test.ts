@@ -31,6 +31,14 @@ test("a definition has its options, and the schema of what goes in", async () =>
   ]);
 });
 
+test("a transform in the output needs a pipe after it", async () => {
+  const server = new Server();
+  const length = z.string().transform((word) => word.length);
+  assert.throws(() => server.tool("bare", { output: length }, () => "abc"), /has no JSON Schema/);
+  server.tool("piped", { output: length.pipe(z.number()) }, () => "abc");
+  assert.deepEqual((await (await connect(server)).run("piped")).structuredContent, { result: 3 });
+});
+
 test("transforms and async refinements run, and a refusal says where", async () => {
   const server = new Server();
   const word = z.string().refine(async (word) => word !== "no", "say yes");
