@@ -34,6 +34,8 @@ mod call;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+#[cfg(feature = "cli")]
+mod conformance;
 mod crypto;
 mod driver;
 mod host;

@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use super::grants::Grants;
+use super::init::Language;
 use super::stderr::{self, LogFilter};
 use crate::config::{HostConfig, Protocol, ServerConfig, state_root};
 use crate::crypto;
@@ -38,7 +39,13 @@ pub(super) enum Command {
     #[command(override_usage = "toolbay call [OPTIONS] [SOURCE] <TOOL> [KEY=VALUE]...")]
     Call(Call),
     /// Start every server and report what is wrong
-    Check(Source),
+    Check {
+        /// Hold each server, which must be the conformance fixture, to every rule of the protocol
+        #[arg(long)]
+        conformance: bool,
+        #[command(flatten)]
+        source: Source,
+    },
     /// List the calls that wait for an approval, a result or an answer
     Pending(Listing),
     /// Let a pending call run
@@ -55,6 +62,8 @@ pub(super) enum Command {
     },
     /// Print the record of who called, who answered, and what ran
     Audit(Listing),
+    /// Write a small project with a few tools, ready to run
+    Init(Init),
     /// Show what the sandbox can enforce on this machine
     Doctor,
 }
@@ -126,6 +135,16 @@ pub(super) struct Call {
     pub(super) wait: bool,
     #[command(flatten)]
     pub(super) options: SourceOptions,
+}
+
+#[derive(Args)]
+pub(super) struct Init {
+    /// The tools' language
+    #[arg(long, ignore_case = true, default_value = "python")]
+    pub(super) lang: Language,
+    /// Where to write it
+    #[arg(default_value = ".")]
+    pub(super) folder: PathBuf,
 }
 
 #[derive(Args, Clone)]

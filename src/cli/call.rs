@@ -36,6 +36,10 @@ pub(super) async fn run(args: args::Call) -> Result<Status, Error> {
             if let CallEvent::Paused(pause) = &event
                 && is_left_to_others(pause)
             {
+                // Only this command knows its roots.
+                for request in pause.requests().iter().filter(|request| request.kind == InputKind::Roots) {
+                    session.answer(&request.key, Decision::result(questions::roots())).await?;
+                }
                 printer.show_pending(pause, args.wait).await?;
                 if !args.wait {
                     return Ok(Status::Pending);
@@ -163,13 +167,16 @@ impl Printer {
     }
 
     async fn show_pending(&mut self, pause: &Pause, will_wait: bool) -> Result<(), Error> {
-        let Some(first) = pause.receipts().first() else { return Ok(()) };
+        let is_open =
+            |receipt: &&Receipt| receipt.question.as_ref().is_none_or(|asked| asked.kind != InputKind::Roots);
+        let open = || pause.receipts().iter().filter(is_open);
+        let Some(first) = open().next() else { return Ok(()) };
         let how = match first.kind {
             PauseKind::Approval => format!("toolbay approve {}", first.id),
             _ => format!("toolbay answer {} JSON", first.id),
         };
         let then = if will_wait { "" } else { ", then repeat this command for the outcome" };
-        let receipts: String = pause.receipts().iter().map(receipts::describe).collect();
+        let receipts: String = open().map(receipts::describe).collect();
         stderr::line(format_args!("{receipts}The call is pending. Run `{how}`{then}."));
         if self.as_json && !will_wait {
             let call = json::Object::new().text("id", &first.call).text("state", CallState::Pending.name());

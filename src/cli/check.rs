@@ -70,7 +70,7 @@ fn summary(catalog: &Catalog) -> String {
     if parts.is_empty() { "offers nothing".to_owned() } else { parts.join(", ") }
 }
 
-fn is_unsandboxed(config: &ServerConfig) -> bool {
+pub(super) fn is_unsandboxed(config: &ServerConfig) -> bool {
     config.sandbox.is_none() && !matches!(config.launch, Launch::Remote(_))
 }
 

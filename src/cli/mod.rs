@@ -3,8 +3,10 @@
 mod args;
 mod call;
 mod check;
+mod conformance;
 mod doctor;
 mod grants;
+mod init;
 mod linger;
 mod list;
 mod questions;
@@ -85,8 +87,10 @@ async fn run(cli: Cli) -> Result<Status, Error> {
             receipts::answer(receipt, Decision::result(call::read_json("the answer", &answer)?)).await
         }
         Command::Audit(args) => receipts::audit(args).await,
+        Command::Init(args) => init::run(args),
         Command::Doctor => doctor::run().await,
-        Command::Check(source) => check::run(source).await,
+        Command::Check { conformance: false, source } => check::run(source).await,
+        Command::Check { conformance: true, source } => conformance::run(source).await,
     }
 }
 

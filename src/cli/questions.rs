@@ -23,7 +23,7 @@ pub(super) fn capabilities(tool: &Tool) -> Capabilities {
 pub(super) fn answer(pause: &Pause) {
     for request in pause.requests() {
         let answer = match request.kind {
-            InputKind::Roots => std::env::current_dir().ok().map(|folder| mcp::roots([folder])),
+            InputKind::Roots => Some(roots()),
             _ if !has_person() => None,
             _ => Some(form(pause.kind(), &request.params)),
         };
@@ -31,6 +31,10 @@ pub(super) fn answer(pause: &Pause) {
             stderr::warning(error);
         }
     }
+}
+
+pub(super) fn roots() -> Json {
+    mcp::roots(std::env::current_dir())
 }
 
 fn form(kind: PauseKind, params: &Json) -> Json {

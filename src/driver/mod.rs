@@ -4,7 +4,7 @@
 mod command;
 mod framed;
 mod mcp;
-mod native;
+pub(crate) mod native;
 mod protomcp;
 
 use std::path::Path;

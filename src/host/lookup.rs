@@ -80,11 +80,20 @@ impl View {
             _ => {
                 let visible = index.tools.iter().filter(|tool| rules.shows(index, tool));
                 let declared = self.declared();
-                Err(unknown(
+                let error = unknown(
                     "tool",
                     name,
                     visible.map(|tool| &tool.item).chain(declared.tools()).map(Tool::name),
-                ))
+                );
+                let absent: Vec<_> =
+                    index.unknown_members().map(|member| format!("`{}*`", member.config.prefix)).collect();
+                Err(match absent.is_empty() {
+                    true => error,
+                    false => error.with_hint(format!(
+                        "servers that are not up yet will name their tools {}",
+                        absent.join(", ")
+                    )),
+                })
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The copy of the Python SDK that the binary carries, for tools whose environment lacks it.
+//! The copies of the SDKs that the binary carries. Python's is offered to tools whose environment lacks it.
 
 use std::ffi::{OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,8 +9,19 @@ use std::{env, fs, io};
 use super::Plan;
 use crate::model::Error;
 
+static CARRIED: &[(&str, &str, &str)] = include!(concat!(env!("OUT_DIR"), "/carried.rs"));
+
+/// A new project's files, each with its path: the language's example, and its SDK in `toolbay-sdk`.
+pub(crate) fn starter(language: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    CARRIED.iter().filter(move |(of, ..)| *of == language).map(|&(_, path, text)| (path, text))
+}
+
 /// Each file of the package, by name.
-const PYTHON_SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_sdk.rs"));
+fn python_sdk() -> Vec<(&'static str, &'static str)> {
+    starter("python")
+        .filter_map(|(path, text)| Some((path.strip_prefix("toolbay-sdk/toolbay/")?, text)))
+        .collect()
+}
 
 /// PYTHONPATH comes before installed packages, so the module found there only steps aside: it moves the
 /// copy to the end of the search path and imports again. A sandboxed tool cannot write bytecode beside the
@@ -52,7 +63,7 @@ pub(crate) fn offer(plan: &mut Plan) -> Result<(), Error> {
 /// Unpacks the SDK if need be, and returns the folder to put on PYTHONPATH.
 fn python() -> Result<PathBuf, Error> {
     let mut contents = DefaultHasher::new();
-    (PYTHON_SDK, STAND_IN).hash(&mut contents);
+    (python_sdk(), STAND_IN).hash(&mut contents);
     let name = format!("python-{:016x}", contents.finish());
 
     if let Some(folder) = crate::config::cache_folder().and_then(|cache| unpack(&cache, &name).ok()) {
@@ -79,7 +90,7 @@ fn unpack(cache: &Path, name: &str) -> io::Result<PathBuf> {
     let package = staging.path().join("bundled/toolbay");
     fs::create_dir_all(&package)?;
     fs::write(staging.path().join("toolbay.py"), STAND_IN)?;
-    for (file, code) in PYTHON_SDK {
+    for (file, code) in python_sdk() {
         fs::write(package.join(file), code)?;
     }
     match fs::rename(staging.path(), &folder) {

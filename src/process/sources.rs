@@ -18,7 +18,7 @@ pub(crate) fn protocol_of(file: &Path) -> Protocol {
     let imports = |names: &[&str]| {
         modules.iter().flat_map(|module| module.split(['/', '.', ':', '@'])).any(|part| names.contains(&part))
     };
-    if imports(&["toolbay"]) {
+    if imports(&["toolbay", "toolbay_sdk"]) {
         Protocol::Native
     } else if imports(&["protomcp"]) {
         Protocol::Protomcp
@@ -38,7 +38,7 @@ fn imported(line: &str) -> Option<&str> {
             quoted().filter(|_| !line.contains('#')).or(Some(module.trim_end_matches([',', ';'])))
         }
         ["}", "from", ..] => quoted(),
-        [.., last] if last.starts_with("\"github.com/") => quoted(),
+        [.., last] if last.starts_with("\"github.com/") || last.starts_with("\"toolbay.") => quoted(),
         _ => quoted().filter(|_| line.contains("require(")),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 use std::{env, thread};
 
@@ -72,11 +72,9 @@ impl Site {
 
 /// Runs `test` once for each tier, unless `program` is missing.
 fn on_both_tiers(program: &str, test: impl Fn(&str)) {
-    if Command::new(program).arg("--version").stdin(Stdio::null()).output().is_err() {
-        assert!(env::var_os("CI").is_none(), "{program} is not installed");
-        return eprintln!("skipped {}: {program} is not installed", thread::current().name().unwrap());
+    if is_installed(program) {
+        TIERS.into_iter().for_each(test);
     }
-    TIERS.into_iter().for_each(test);
 }
 
 #[track_caller]
@@ -289,4 +287,36 @@ fn a_rust_file_is_compiled() {
         );
         compiles_when_edited(&site, "tool/src/main.rs", &text("tests/fixtures/compiled/tool.rs"));
     });
+}
+
+#[test]
+fn a_node_projects_dependencies_are_installed_and_the_tool_runs_where_it_is() {
+    if !is_installed("npm") {
+        return;
+    }
+    let manifest = json!({ "dependencies": { "toolbay": format!("file:{}", in_repo("sdk/typescript").display()), "tsx": "4.23.16" } });
+    let tool = |word: &str| {
+        format!(
+            "import {{ existsSync as sees }} from 'node:fs';\nimport {{ Server }} from 'toolbay';\nconst server = new Server();\n\
+             const near = (path: string) => sees(new URL(path, import.meta.url));\n\
+             server.tool('say', {{}}, () => `{word} ${{near('../../data/x')}}`);\nawait server.run();\n"
+        )
+    };
+    let site = Site::new(
+        "",
+        &[("package.json", &manifest.to_string()), ("servers/other/secret", ""), ("data/x", "")],
+    );
+    site.configure("run = 'servers/it/tool.mts'\nsandbox.read = ['data']");
+    site.write("servers/it/tool.mts", tool("first"));
+    let report = site.say();
+    assert_says(&report, &["exit 0", "first true", "installing the dependencies of"], &[]);
+    site.write("servers/it/tool.mts", tool("second"));
+    assert_says(&site.say(), &["exit 0", "second true"], &["installing"]);
+    // What is installed is the server's to read, so it must have nothing else of the project.
+    let copies = Command::new("find")
+        .arg(site.cache.path())
+        .args(["-name", "secret", "-o", "-name", "tool.mts"])
+        .output();
+    assert_eq!(copies.unwrap().stdout, b"");
+    assert!(!site.path("node_modules").exists());
 }

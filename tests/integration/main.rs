@@ -18,6 +18,7 @@ mod process_tree;
 mod protomcp;
 mod queued_calls;
 mod remote_servers;
+mod sdks;
 mod sessions;
 mod sharing;
 mod supervision;

@@ -30,7 +30,7 @@ LIMITS = {
 
 def _read_proto():
     source = re.sub(r"//.*", "", (REPOSITORY / "proto/toolbay/v1/wire.proto").read_text())
-    messages, enums = {}, {}
+    messages, enums, with_presence = {}, {}, set()
     for kind, name, body in re.findall(r"^(message|enum) (\w+) \{(.*?)^\}", source, re.MULTILINE | re.DOTALL):
         if kind == "enum":
             prefix = re.sub(r"(?<!^)(?=[A-Z])", "_", name).upper() + "_"
@@ -38,10 +38,18 @@ def _read_proto():
         else:
             fields = re.findall(r"(repeated )?(\w+) (\w+) = (\d+);", body)
             messages[name] = {field: (int(number), kind, bool(many)) for many, kind, field, number in fields}
-    return messages, enums
+            marked = re.findall(r"oneof \w+ \{[^}]*|optional [^;]*", body)
+            with_presence |= {(name, field) for field in re.findall(r"(\w+) = \d", " ".join(marked))}
+    return messages, enums, with_presence
 
 
-MESSAGES, ENUMS = _read_proto()
+MESSAGES, ENUMS, _WITH_PRESENCE = _read_proto()
+
+
+def is_always_sent(message, field):
+    """Whether the field is encoded even when it has its default value."""
+    _, kind, many = MESSAGES[message][field]
+    return many or kind in MESSAGES or (message, field) in _WITH_PRESENCE
 
 
 def _varint(value):
@@ -84,16 +92,22 @@ def _refuse_constant(name):
 def decode(message, data):
     by_number = {number: (field, kind, many) for field, (number, kind, many) in MESSAGES[message].items()}
     values = {field: [] for field, _, many in by_number.values() if many}
-    at = 0
+    for field, kind, _ in by_number.values():
+        if kind != "bytes" and not is_always_sent(message, field):
+            values[field] = ENUMS[kind][0] if kind in ENUMS else "" if kind == "string" else 0
+    at = last = 0
     while at < len(data):
         tag, at = _take_varint(data, at)
-        field, kind, many = by_number[tag >> 3]
+        assert tag >> 3 >= last, f"{message} has its fields in another order than prost"
+        last = tag >> 3
+        field, kind, many = by_number[last]
         if tag & 7 == 1:
             (value,), at = struct.unpack_from("<d", data, at), at + 8
         else:
             value, at = _take_varint(data, at)
         if tag & 7 == 2:
             value, at = data[at : at + value], at + value
+        assert value or is_always_sent(message, field), f"prost would leave out {message}.{field}"
         if kind in MESSAGES:
             value = decode(kind, value)
         elif kind in ENUMS:

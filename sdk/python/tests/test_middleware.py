@@ -39,8 +39,8 @@ def host(serve_either):
 
 def test_hooks_are_listed(host):
     assert host.catalog["middleware"] == [
-        {"name": "first", "priority": -3, "before": True, "tools": ["a*"]},
-        {"name": "after", "priority": 0, "after": True, "tools": []},
+        {"name": "first", "priority": -3, "before": True, "after": False, "tools": ["a*"]},
+        {"name": "after", "priority": 0, "before": False, "after": True, "tools": []},
     ]
 
 

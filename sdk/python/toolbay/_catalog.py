@@ -103,8 +103,9 @@ class Catalog:
 
     def _encode(self) -> bytes:
         tables = self.tools, self.resources, self.prompts, self.middleware
-        entries = b"".join(handler.entry for table in tables for handler in table.values())
-        return entries + _wire.string(6, self._instructions)
+        entries = [handler.entry for table in tables for handler in table.values()]
+        # By field, since resources and templates share a table.
+        return b"".join(sorted(entries, key=lambda entry: entry[0])) + _wire.string(6, self._instructions)
 
 
 def _send(channel: Channel, body: bytes) -> None:

@@ -85,7 +85,7 @@ class Connection:
             if _wire.REQUEST in fields:
                 self._open(number, _wire.decode(fields[_wire.REQUEST]))
             elif _wire.PING in fields:
-                self._channel.send(_wire.frame(0, _wire.uint(_wire.PONG, fields[_wire.PING])))
+                self._channel.send(_wire.frame(0, _wire.uint(_wire.PONG, fields[_wire.PING], always=True)))
             elif known := self._calls.get(number):  # Otherwise the frame crossed the call's end.
                 if number in self._uploads:
                     self._upload(known, fields)
@@ -117,7 +117,7 @@ class Connection:
         method, chunks = self._uploads[call.number]
         if chunk := fields.get(_wire.CHUNK):
             chunks.append(chunk)
-            call.send(_wire.uint(_wire.CREDIT, len(chunk)))
+            call.send(_wire.uint(_wire.CREDIT, len(chunk), always=True))
         elif _wire.END in fields or _wire.CANCEL in fields:
             del self._uploads[call.number]
             if _wire.CANCEL in fields or _wire.decode(fields[_wire.END]).get(1):

@@ -75,7 +75,7 @@ class Context:
 
     def progress(self, progress: float, total: float | None = None, message: str = "") -> None:
         """Report how far the work has come. `progress` should grow with each report."""
-        fields = _wire.double(1, progress) + (b"" if total is None else _wire.double(2, total))
+        fields = _wire.double(1, progress) + (b"" if total is None else _wire.double(2, total, always=True))
         self._call.send(_wire.blob(_wire.PROGRESS, fields + self._line(3, message)))
 
     def log(self, level: _log.Level, data: Any, logger: str = "") -> None:
@@ -123,7 +123,7 @@ class Context:
     def _change_visibility(self, change: int, names: tuple[str, ...]) -> None:
         if not all(isinstance(name, str) for name in names):
             raise TypeError(f"pass each tool's name as an argument of its own, not {names!r:.80}")
-        fields = _wire.uint(1, change) + b"".join(_wire.string(2, name) for name in names)
+        fields = _wire.uint(1, change) + b"".join(_wire.string(2, name, always=True) for name in names)
         if not self._call.channel.fits(len(fields)):
             raise ValueError(f"{len(names)} names are more than the host accepts at once")
         self._call.send(_wire.blob(_wire.VISIBILITY, fields))

@@ -43,7 +43,7 @@ class Middleware(Handler):
             _wire.string(1, name)
             + _wire.sint(2, priority)
             + _wire.uint(3 if self._before else 4, True)
-            + b"".join(_wire.string(5, glob) for glob in globs),
+            + b"".join(_wire.string(5, glob, always=True) for glob in globs),
         )
 
     def invoke(self, call: Call) -> Any:

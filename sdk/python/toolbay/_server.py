@@ -261,7 +261,7 @@ class Server:
     def resource_changed(self, uri: str) -> None:
         """Tell the sessions that subscribe to a resource to read it again."""
         if channel := self._catalog.channel:
-            body = _wire.string(_wire.RESOURCE_CHANGED, uri)
+            body = _wire.string(_wire.RESOURCE_CHANGED, uri, always=True)
             if not channel.fits(len(body)):
                 raise ValueError(f"the URI is over the host's limit of {channel.limits.frame} bytes")
             channel.send(_wire.frame(0, body))

@@ -44,16 +44,17 @@ def varint(value: int) -> bytes:
     return bytes(encoded)
 
 
-def uint(number: int, value: int) -> bytes:
-    return varint(number << 3 | _VARINT) + varint(value)
+def uint(number: int, value: int, *, always: bool = False) -> bytes:
+    """A scalar's default is left out, unless `always` says that it is repeated, optional or in a oneof."""
+    return varint(number << 3 | _VARINT) + varint(value) if value or always else b""
 
 
 def sint(number: int, value: int) -> bytes:
     return uint(number, value << 1 if value >= 0 else ~(value << 1))
 
 
-def double(number: int, value: float) -> bytes:
-    return varint(number << 3 | _FIXED64) + struct.pack("<d", value)
+def double(number: int, value: float, *, always: bool = False) -> bytes:
+    return varint(number << 3 | _FIXED64) + struct.pack("<d", value) if value or always else b""
 
 
 def blob(number: int, value: bytes | memoryview) -> bytes:
@@ -61,17 +62,17 @@ def blob(number: int, value: bytes | memoryview) -> bytes:
     return varint(number << 3 | _DELIMITED) + varint(len(value)) + value
 
 
-def string(number: int, value: str, limit: int | None = None) -> bytes:
+def string(number: int, value: str, limit: int | None = None, *, always: bool = False) -> bytes:
     """Encode a `string` field, cut between characters to at most `limit` bytes."""
     data = utf8(value)
     if limit is not None and len(data) > limit:
         data = data[:limit].decode(errors="ignore").encode()
-    return blob(number, data)
+    return blob(number, data) if data or always else b""
 
 
 def frame(call: int, body: bytes) -> bytes:
     """Encode a ToolFrame, with its length prefix, around one encoded field."""
-    message = b"\x08" + varint(call) + body
+    message = uint(1, call) + body
     return len(message).to_bytes(4, "big") + message
 
 

@@ -53,7 +53,7 @@ fn bytes_of(json: Option<&Json>) -> Bytes {
     json.map(|json| json.bytes().clone()).unwrap_or_default()
 }
 
-pub(super) fn catalog(offered: wire::Catalog) -> Catalog {
+pub(crate) fn catalog(offered: wire::Catalog) -> Catalog {
     let mut catalog = CatalogBuilder::default();
     for entry in offered.tools {
         let task = match entry.task() {
@@ -75,7 +75,7 @@ pub(super) fn catalog(offered: wire::Catalog) -> Catalog {
     catalog.build(offered.instructions)
 }
 
-pub(super) fn reply(result: Bytes) -> Result<Reply, Error> {
+pub(crate) fn reply(result: Bytes) -> Result<Reply, Error> {
     Reply::new(
         Json::parse(result).map_err(|error| error.within(ErrorKind::Protocol, "the result is broken"))?,
     )
@@ -116,7 +116,7 @@ pub(super) fn ask(ask: wire::Ask) -> Result<Vec<InputRequest>, Error> {
     ask.requests.into_iter().map(request).collect()
 }
 
-pub(super) fn header(header: wire::StreamHeader) -> Result<StreamHeader, Error> {
+pub(crate) fn header(header: wire::StreamHeader) -> Result<StreamHeader, Error> {
     let kind =
         match wire::StreamKind::try_from(header.kind).map_err(|_| unknown("stream kind", header.kind))? {
             wire::StreamKind::Json => StreamKind::Json,
@@ -126,7 +126,7 @@ pub(super) fn header(header: wire::StreamHeader) -> Result<StreamHeader, Error> 
     Ok(StreamHeader { kind, mime_type: clip(&header.mime_type, 256).into(), resource: None })
 }
 
-pub(super) fn end(end: &wire::StreamEnd) -> StreamEnd {
+pub(crate) fn end(end: &wire::StreamEnd) -> StreamEnd {
     StreamEnd { is_error: end.is_error, message: text(&end.message) }
 }
 

@@ -1,10 +1,12 @@
 //! toolbay's own protocol: length-prefixed protobuf frames, as proto/toolbay/v1/wire.proto defines them.
 
-mod convert;
+pub(crate) mod convert;
+#[cfg(test)]
+mod golden;
 
 #[expect(unreachable_pub, reason = "generated")]
 #[allow(clippy::all, reason = "generated")]
-mod wire {
+pub(crate) mod wire {
     include!(concat!(env!("OUT_DIR"), "/toolbay.v1.rs"));
 }
 
@@ -25,7 +27,12 @@ use crate::process::{Plan, Process, sdk};
 
 const VERSION: u32 = 1;
 
-pub(super) async fn launch(mut plan: Plan, start: Start) -> Result<Connection, Error> {
+pub(super) async fn launch(plan: Plan, start: Start) -> Result<Connection, Error> {
+    let (socket, process) = spawn(plan, &start).await?;
+    Ok(Connection { driver: Box::new(NativeDriver::new(socket)), process: Some(process) })
+}
+
+pub(crate) async fn spawn(mut plan: Plan, start: &Start) -> Result<(tokio::net::UnixStream, Process), Error> {
     plan.set_var("TOOLBAY_FD", "0");
     sdk::offer(&mut plan)?;
     let pair = std::os::unix::net::UnixStream::pair().and_then(|(ours, theirs)| {
@@ -33,8 +40,7 @@ pub(super) async fn launch(mut plan: Plan, start: Start) -> Result<Connection, E
         Ok((tokio::net::UnixStream::from_std(ours)?, theirs))
     });
     let (ours, theirs) = pair.map_err(|error| Error::io("create a socket", error))?;
-    let process = Process::spawn(&plan, theirs.into(), None, &start.owner()).await?;
-    Ok(Connection { driver: Box::new(NativeDriver::new(ours)), process: Some(process) })
+    Ok((ours, Process::spawn(&plan, theirs.into(), None, &start.owner()).await?))
 }
 
 pub(crate) struct NativeDriver<S> {

@@ -105,7 +105,7 @@ fn command_of(package: &str) -> &str {
 /// The folders that a go.mod puts in place of modules.
 fn replacements(manifest: &str) -> Vec<String> {
     let targets = manifest.lines().filter_map(|line| line.split_once("=>")?.1.split_whitespace().next());
-    targets.filter(|target| target.starts_with('.')).map(str::to_owned).collect()
+    targets.filter(|target| target.starts_with(['.', '/'])).map(str::to_owned).collect()
 }
 
 fn settings(config: &ServerConfig) -> Registry {

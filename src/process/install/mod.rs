@@ -7,6 +7,7 @@
 mod cargo;
 mod flags;
 mod go;
+mod node_project;
 mod npm;
 mod project;
 mod registry;
@@ -27,6 +28,7 @@ use self::registry::Registry;
 use self::step::Step;
 use self::store::{Folders, Slot};
 use super::{Owner, Plan};
+use crate::config::ServerConfig;
 use crate::model::{Error, ErrorKind};
 
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
@@ -66,9 +68,13 @@ pub(crate) async fn prepare(mut plan: Plan, owner: &Owner) -> Result<Plan, Error
         Some("uvx" | "uv") => uv::recipe,
         Some("go") => go::recipe,
         Some("cargo") => cargo::recipe,
-        _ => return Ok(plan),
+        _ => |_: &mut Plan, _: &ServerConfig| Ok(None),
     };
-    if let Some(recipe) = read(&mut plan, &owner.config)? {
+    let recipe = match node_project::recipe(&mut plan, &owner.config)? {
+        None => read(&mut plan, &owner.config)?,
+        project => project,
+    };
+    if let Some(recipe) = recipe {
         let installed = provide(&recipe, &plan, owner).await?;
         (recipe.finish)(&installed, &mut plan)?;
         plan.needs.installed.push(installed);

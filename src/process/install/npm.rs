@@ -14,7 +14,7 @@ use crate::model::names::Globs;
 use crate::model::{Error, ErrorKind};
 use crate::process::{Plan, runtime};
 
-const TSX_LOADER: &str = "node_modules/tsx/dist/loader.mjs";
+pub(super) const TSX_LOADER: &str = "node_modules/tsx/dist/loader.mjs";
 const SETTINGS: [&str; 15] = [
     "registry",
     "@*:registry",
@@ -60,8 +60,7 @@ pub(super) fn npx(plan: &mut Plan, config: &ServerConfig) -> Result<Option<Recip
 
     let (mut project, mut paths, mut published) = (Project::new(config), Vec::new(), Vec::new());
     for spec in &specs {
-        let path = spec.strip_prefix("file:").or(spec.starts_with(['.', '/']).then_some(spec));
-        match path.map(|path| project.locate(&cwd.join(path))).transpose()? {
+        match local_path(spec).map(|path| project.locate(&cwd.join(path))).transpose()? {
             Some(path) => project.add(&path).map(|()| paths.push(path))?,
             None => published.push(spec.clone()),
         }
@@ -71,21 +70,7 @@ pub(super) fn npx(plan: &mut Plan, config: &ServerConfig) -> Result<Option<Recip
     let registry = settings(config, &node, chosen_registry);
     let is_pinned = published.iter().all(|spec| split(spec).1.is_some_and(is_exact));
     let steps = move |folders: &Folders| {
-        let npm = |command: &str| {
-            Step::new(&npm)
-                .args([
-                    command,
-                    "--no-audit",
-                    "--no-fund",
-                    "--no-update-notifier",
-                    "--install-links",
-                    "--prefix",
-                ])
-                .arg(&folders.output)
-                .env("npm_config_cache", &folders.work)
-                .env("npm_config_globalconfig", "/dev/null")
-                .cwd(&folders.output)
-        };
+        let npm = |command: &str| step(&npm, command, &folders.output, folders);
         let copies = paths.iter().map(|path| folders.copy_of(path));
         // Packages' scripts run apart from the download, and so without its credentials.
         let download = npm("install").args(["--ignore-scripts", "--"]).args(&published).args(copies);
@@ -113,6 +98,21 @@ pub(super) fn npx(plan: &mut Plan, config: &ServerConfig) -> Result<Option<Recip
     }))
 }
 
+/// Runs an npm command on the project in `folder`.
+pub(super) fn step(npm: &Path, command: &str, folder: &Path, folders: &Folders) -> Step {
+    Step::new(npm)
+        .args([command, "--no-audit", "--no-fund", "--no-update-notifier", "--install-links", "--prefix"])
+        .arg(folder)
+        .env("npm_config_cache", &folders.work)
+        .env("npm_config_globalconfig", "/dev/null")
+        .cwd(folder)
+}
+
+/// A folder, where `spec` names one in place of a version.
+pub(super) fn local_path(spec: &str) -> Option<&str> {
+    spec.strip_prefix("file:").or(spec.starts_with(['.', '/']).then_some(spec))
+}
+
 /// The tsx command listens on a socket, which the sandbox does not allow. Its loader needs none.
 pub(super) fn tsx(plan: &mut Plan, _: &ServerConfig) -> Result<Option<Recipe>, Error> {
     let program = PathBuf::from(&plan.program);
@@ -125,7 +125,7 @@ pub(super) fn tsx(plan: &mut Plan, _: &ServerConfig) -> Result<Option<Recipe>, E
     Ok(None)
 }
 
-fn import(plan: &mut Plan, node: PathBuf, loader: PathBuf) {
+pub(super) fn import(plan: &mut Plan, node: PathBuf, loader: PathBuf) {
     plan.program = node.into();
     plan.args.splice(..0, [OsString::from("--import"), loader.into()]);
 }
@@ -180,12 +180,12 @@ fn split(spec: &str) -> (&str, Option<&str>) {
         .map_or((spec, None), |(name, version)| (name, Some(version)))
 }
 
-fn is_exact(version: &str) -> bool {
+pub(super) fn is_exact(version: &str) -> bool {
     let numbers: Vec<&str> = version.split(['-', '+']).next().unwrap_or_default().split('.').collect();
     numbers.len() == 3 && numbers.iter().all(|number| number.parse::<u64>().is_ok())
 }
 
-fn settings(config: &ServerConfig, node: &Path, chosen_registry: Option<String>) -> Registry {
+pub(super) fn settings(config: &ServerConfig, node: &Path, chosen_registry: Option<String>) -> Registry {
     let from_env =
         host_variables(config, &["npm_config_*", "NPM_CONFIG_*"]).into_iter().map(|(name, value)| {
             let key = &name["npm_config_".len()..];

@@ -24,6 +24,8 @@ pub(super) struct Project {
     files: BTreeSet<PathBuf>,
     /// Files that the copy has in place of the originals.
     replaced: Vec<(PathBuf, String)>,
+    /// Manifests that name another project by an absolute path, which in the copy must lead to that one's copy.
+    absolute: Vec<(PathBuf, String)>,
     hidden: Vec<PathBuf>,
     writable: Vec<PathBuf>,
 }
@@ -97,10 +99,11 @@ impl Project {
             self.files.iter().find(|file| file.ends_with(manifest) && !seen.contains(*file)).cloned()
         {
             for path in paths_in(&read(&file)) {
-                let Ok(other) = file.with_file_name(path).canonicalize() else { continue };
+                let Ok(other) = file.with_file_name(&path).canonicalize() else { continue };
                 // A tool that can edit its manifest must not get at other projects that way.
                 if other.join(manifest).is_file() && (!self.is_writable(&file) || self.is_writable(&other)) {
                     self.add(&other)?;
+                    self.absolute.extend(path.starts_with('/').then(|| (file.clone(), path)));
                 }
             }
             seen.insert(file);
@@ -131,6 +134,7 @@ impl Project {
 
     pub(super) async fn copy_to(&self, folders: &Folders) -> io::Result<()> {
         let (files, replaced, folders) = (self.files.clone(), self.replaced.clone(), folders.clone());
+        let absolute = self.absolute.clone();
         tokio::task::spawn_blocking(move || {
             let place = |path: &Path| {
                 let copy = folders.copy_of(path);
@@ -140,6 +144,13 @@ impl Project {
             // Links come last, so that nothing is written through one.
             let (links, files): (Vec<_>, Vec<_>) = files.iter().partition(|path| path.is_symlink());
             files.iter().try_for_each(|path| copy(path, &place(path)?))?;
+            for (manifest, path) in absolute {
+                let (manifest, moved) = (folders.copy_of(&manifest), folders.copy_of(Path::new(&path)));
+                let point = |text: String, before| {
+                    text.replace(&format!("{before}{path}"), &format!("{before}{}", moved.display()))
+                };
+                fs::write(&manifest, ['"', '\'', ':', ' '].into_iter().fold(read(&manifest), point))?;
+            }
             links.iter().try_for_each(|path| symlink(fs::read_link(path)?, place(path)?))
         })
         .await?

@@ -5,7 +5,7 @@ mod resolve;
 mod runtimes;
 mod secrets;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -94,6 +94,8 @@ pub(super) struct Layout {
     pub(super) entries: Vec<(RawPath, Access)>,
     /// Symbolic links on the way to them, with their targets.
     pub(super) links: Vec<(RawPath, RawPath)>,
+    /// Folders on the way to them that `..` leaves again. They must exist, and may be empty.
+    pub(super) detours: Vec<RawPath>,
     /// For the launcher to remove at the end, in case the host is no longer there to.
     pub(super) scratch: Option<RawPath>,
 }
@@ -102,6 +104,7 @@ pub(super) struct Layout {
 pub(super) struct Files {
     entries: BTreeMap<PathBuf, Access>,
     links: BTreeMap<PathBuf, PathBuf>,
+    detours: BTreeSet<PathBuf>,
     /// Where any of the host's tools may have planted a link.
     writable: Vec<PathBuf>,
     /// Files that stay out of reach whatever covers them.
@@ -128,6 +131,7 @@ impl Files {
         let mut files = Files {
             entries: BTreeMap::new(),
             links: BTreeMap::new(),
+            detours: BTreeSet::new(),
             writable: policy
                 .write
                 .iter()
@@ -283,7 +287,8 @@ impl Files {
         resolved.links.iter().map(|(link, _)| link.as_path()).find(leaves)
     }
 
-    fn add(&mut self, Resolved { path, links }: Resolved, access: Access) {
+    fn add(&mut self, Resolved { path, links, detours }: Resolved, access: Access) {
+        self.detours.extend(detours);
         self.links.extend(links);
         let entry = self.entries.entry(path).or_insert(access);
         *entry = access.max(*entry);
@@ -325,6 +330,7 @@ impl Files {
                 .iter()
                 .map(|(link, target)| (link.clone().into(), target.clone().into()))
                 .collect(),
+            detours: self.detours.iter().map(|folder| folder.clone().into()).collect(),
             scratch: self.scratch.as_ref().map(|folder| folder.path().to_owned().into()),
         }
     }

@@ -10,11 +10,13 @@ pub(super) struct Resolved {
     pub(super) path: PathBuf,
     /// Each link by its canonical path, and its target as written.
     pub(super) links: Vec<(PathBuf, PathBuf)>,
+    /// The folders that it leaves again by `..`.
+    pub(super) detours: Vec<PathBuf>,
 }
 
 /// `None` if the absolute `path` leads nowhere.
 pub(super) fn resolve(path: &Path) -> Option<Resolved> {
-    let mut resolved = Resolved { path: PathBuf::from("/"), links: Vec::new() };
+    let mut resolved = Resolved { path: PathBuf::from("/"), links: Vec::new(), detours: Vec::new() };
     walk(path, &mut resolved).map(|()| resolved)
 }
 
@@ -22,7 +24,10 @@ fn walk(path: &Path, resolved: &mut Resolved) -> Option<()> {
     for component in path.components() {
         match component {
             Component::CurDir | Component::Prefix(_) => {}
-            Component::ParentDir => _ = resolved.path.pop(),
+            Component::ParentDir => {
+                resolved.detours.push(resolved.path.clone());
+                resolved.path.pop();
+            }
             Component::RootDir => resolved.path = PathBuf::from("/"),
             Component::Normal(name) => {
                 resolved.path.push(name);

@@ -144,10 +144,10 @@ fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
             .and_then(|()| symlink(target, staged(link)));
     }
     // If this fails, so does starting the tool, which says why.
-    let _ = cwd
-        .canonicalize()
-        .and_then(|cwd| fs::create_dir_all(staged(&cwd)))
-        .or_else(|_| fs::create_dir_all(staged(cwd)));
+    let on_the_way = cwd.ancestors().filter(|folder| folder.ends_with("..")).filter_map(Path::parent);
+    for folder in jail.layout.detours.iter().map(|folder| &**folder).chain(on_the_way).chain([cwd]) {
+        let _ = fs::create_dir_all(staged(&folder.canonicalize().unwrap_or_else(|_| folder.to_owned())));
+    }
 
     step("enter the new root", chdir(STAGE).and_then(|()| pivot_root(".", ".")))?;
     Ok(step("drop the old root", umount2(".", MntFlags::MNT_DETACH).and_then(|()| chdir("/")))?)

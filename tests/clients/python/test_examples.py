@@ -19,6 +19,13 @@ async def test_hello():
         assert await host.text("greet", name="Ada") == "Hello, Ada!"
 
 
+async def test_basics():
+    async with connect(EXAMPLES / "basics.py") as host:
+        assert await host.text("greet", name="Ada") == "Hello, Ada!"
+        assert await host.text("echo", text="é") == "é"
+        assert await host.text("blob", n=3) == "xxx"
+
+
 async def test_streaming():
     async with connect(EXAMPLES / "streaming.py") as host:
         assert await host.text("countdown", start=2, pause=0) == "2\n1\nLift-off!"

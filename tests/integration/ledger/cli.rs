@@ -118,3 +118,13 @@ fn check_fails_on_an_approve_glob_that_guards_nothing() {
     error: server `bank`: `delete_*` in `approve` matches no tool
     ");
 }
+
+#[test]
+fn a_call_that_leaves_a_question_pending_gives_its_roots_first() {
+    let bank = Bank::plain();
+    let fixture = in_repo("sdk/python/conformance/fixture.py");
+    let call = ["call", fixture.to_str().unwrap(), "interview"];
+    assert!(bank.run(&call).starts_with("exit 3"));
+    bank.run(&["answer", &bank.only_receipt(), r#"{"name":"Ada"}"#]);
+    assert_eq!(bank.run(&call), "exit 0\n--- stdout\nerror -32021|file://[DIR]|Ada\n");
+}

@@ -34,6 +34,16 @@ pub(crate) fn host(servers: impl IntoIterator<Item = ServerConfig>) -> Host {
     Host::new(servers.into_iter().fold(HostConfig::new(), HostConfig::server)).unwrap()
 }
 
+/// If not, the test says that it is skipped; in CI it fails.
+pub(crate) fn is_installed(program: &str) -> bool {
+    let is_there = std::process::Command::new(program).arg("--version").output().is_ok();
+    if !is_there {
+        assert!(std::env::var_os("CI").is_none(), "{program} is not installed");
+        eprintln!("skipped {}: {program} is not installed", std::thread::current().name().unwrap());
+    }
+    is_there
+}
+
 pub(crate) fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
