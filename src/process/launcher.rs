@@ -6,7 +6,6 @@ use std::io::{self, BufRead, BufReader, IoSliceMut, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
 use std::process::{Command, ExitStatus};
 
 use nix::errno::Errno;
@@ -60,7 +59,7 @@ fn supervise(jail: &mut Option<Jail>) -> io::Result<()> {
     let jail = jail.as_ref();
 
     if let Some(jail) = jail.filter(|jail| jail.tier == SandboxTier::Full) {
-        match inside::enter_namespaces(jail, Path::new(&plan.cwd)) {
+        match inside::enter_namespaces(jail) {
             // From here on we are the namespace's first process, and the kernel kills the rest when we exit.
             Ok(None) => {}
             Ok(Some(first)) => {

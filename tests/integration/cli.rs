@@ -257,13 +257,14 @@ fn a_projects_own_environment_is_preferred() {
 
 #[test]
 fn paths_may_go_through_folders_that_the_tool_cannot_see() {
-    let config = "[servers.it]\nrun = '../tool/it.py'\ncwd = 'aside/../../config'\nprefix = ''";
+    let config = "[servers.it]\nrun = '../tool/it.py'\ncwd = 'via/../../config'\nprefix = ''";
     let project = folder(&[
         ("tool/it.py", &versioned("found")),
         ("config/toolbay.toml", config),
         ("config/aside/private", ""),
         ("elsewhere/private", ""),
     ]);
+    std::os::unix::fs::symlink("../elsewhere/../config/aside", project.path().join("config/via")).unwrap();
     for source in ["../tool/it.py", "../config/toolbay.toml"] {
         let mut call = toolbay(&project.path().join("elsewhere"), &["call", source, "version"]);
         assert_eq!(transcript(&mut call), "exit 0\n--- stdout\nfound\n");

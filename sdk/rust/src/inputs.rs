@@ -166,7 +166,6 @@ fn size(request: &wire::InputRequest) -> usize {
     1 + prost::length_delimiter_len(request.encoded_len()) + request.encoded_len()
 }
 
-/// Both sides are parsed, because serde_json does not always read a float back exactly.
 fn is_same_json(known: &[u8], own: &str) -> bool {
     serde_json::from_slice::<Value>(known)
         .is_ok_and(|known| own.parse::<Value>().is_ok_and(|own| own == known))

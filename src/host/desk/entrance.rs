@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::binding;
 use super::keeper::Keeper;
@@ -160,7 +161,7 @@ impl Pipeline<'_> {
         let ledger = &self.view.desk.ledger;
         let own_key = call.request.idempotency_key.clone();
         let watch = ledger.watchers().watch(Topic::Call(own_key.clone()));
-        self.cancel_with_caller(&own_key);
+        self.cancel_with_caller(&own_key, async {});
         let key = ledger.write(move |books| books.open(&call)).await?;
         let watch = (key == own_key).then_some(watch);
         Ok(self.follow(key, watch, request).await)
@@ -192,8 +193,9 @@ impl Pipeline<'_> {
         call.is_joinable &= matches!(first[..], [CallEvent::Paused(_)]);
         let key = call.request.idempotency_key.clone();
         let watch = desk.ledger.watchers().watch(Topic::Call(key.clone()));
-        self.cancel_with_caller(&key);
-        match Keeper::adopt(Arc::clone(desk), call, run, first).await? {
+        let adopted = CancellationToken::new();
+        self.cancel_with_caller(&key, adopted.clone().cancelled_owned());
+        match Keeper::adopt(Arc::clone(desk), call, run, first, adopted.drop_guard()).await? {
             None => self.follow(key, Some(watch), request).await,
             // The ledger is away, and the call is under way, so it goes on as an ordinary one.
             Some((mut run, first)) => {

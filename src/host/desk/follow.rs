@@ -30,9 +30,11 @@ struct Follower<'a> {
 
 impl Pipeline<'_> {
     /// Makes [`Call::cancel`](crate::Call::cancel) reach the ledger. Dropping the call does not.
-    pub(super) fn cancel_with_caller(&self, key: &str) {
+    /// It first waits for `recorded`.
+    pub(super) fn cancel_with_caller(&self, key: &str, recorded: impl Future + Send + 'static) {
         let (desk, key) = (self.view.desk.clone(), key.to_owned());
         self.responder.on_cancel(async move {
+            recorded.await;
             match desk.ledger.write(move |books| books.cancel(&key)).await {
                 Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
                 _ => Ok(()),
@@ -48,7 +50,7 @@ impl Pipeline<'_> {
         request: &Request,
     ) -> Result<Ending, Error> {
         let desk = &self.view.desk;
-        self.cancel_with_caller(&key);
+        self.cancel_with_caller(&key, async {});
         let is_new = watch.is_some();
         let mut watch = watch.unwrap_or_else(|| desk.ledger.watchers().watch(Topic::Call(key.clone())));
         let mut standing = desk.standing(&key).await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::relay::Relay;
 use super::{Desk, binding};
@@ -61,8 +61,10 @@ impl Keeper {
         new: NewCall,
         call: Call,
         first: Vec<CallEvent>,
+        until_done: DropGuard,
     ) -> Result<Option<(Call, Vec<CallEvent>)>, Error> {
         let adoption = desk.keepers.clone().spawn(async move {
+            let _until_done = until_done;
             let Target::Hosted { binding, .. } = &new.target else { return Some((call, first)) };
             let (name, bound) = (new.name.clone(), (new.request.name.clone(), binding.clone()));
             let Ok(fence) = desk.ledger.write(move |books| books.adopt(&new)).await else {

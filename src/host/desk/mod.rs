@@ -39,6 +39,8 @@ pub(super) struct Desk {
     reach: Reach,
     /// The sessions that have recorded calls, which then run in those sessions' own processes.
     views: Mutex<HashMap<u64, Weak<View>>>,
+    /// By server, held while a call of it is being started.
+    turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// From now on no call is taken.
     stopping: CancellationToken,
     /// Ends every task.
@@ -56,6 +58,7 @@ impl Desk {
             directory,
             reach,
             views: Mutex::default(),
+            turns: Mutex::default(),
             stopping: CancellationToken::new(),
             closed: CancellationToken::new(),
             keepers: TaskTracker::new(),
@@ -109,6 +112,10 @@ impl Desk {
             // If this fails, a retry gets the same outcome again, which is the safe side.
             let _ = self.ledger.write(move |books| books.collect(&key)).await;
         }
+    }
+
+    fn turn_at(&self, server: &str) -> Arc<tokio::sync::Mutex<()>> {
+        lock(&self.turns).entry(server.to_owned()).or_default().clone()
     }
 
     fn remember(&self, view: &Arc<View>) {

@@ -15,9 +15,12 @@ use crate::model::{Error, ErrorKind};
 /// Returns when none is left, or with the reason that this host cannot run them now.
 pub(super) async fn start_all(desk: &Arc<Desk>, calls: &Startable) -> Result<(), Error> {
     loop {
+        // Or each tool's starter would see the same free slot.
+        let turn = desk.turn_at(&calls.server);
+        let _turn = turn.lock().await;
         let (binding, reach) = (calls.binding.clone(), desk.reach);
         let next = desk.ledger.read(move |books| books.candidate(&binding, reach));
-        let Some(Candidate { key, principal, view }) = next.await? else { return Ok(()) };
+        let Some(Candidate { key, principal, view, is_fresh }) = next.await? else { return Ok(()) };
         let view = desk.view(view, &principal);
         let prepared = prepare(&view, calls).await;
         // From here until a keeper has the call, a stopping host must wait.
@@ -27,6 +30,9 @@ pub(super) async fn start_all(desk: &Arc<Desk>, calls: &Startable) -> Result<(),
         }
         let has_one_queue = match prepared {
             Ok(share) => share == Share::All,
+            // Only this call's session is out of luck. A new call fails for that, and an answered one waits.
+            Err(why) if why.kind() == ErrorKind::Overloaded && is_fresh => false,
+            Err(why) if why.kind() == ErrorKind::Overloaded => return Err(why),
             Err(why) => return decline(desk, calls, &why).await.and(Err(why)),
         };
         let Some(started) = desk.ledger.write(move |books| books.start(key)).await? else { continue };
@@ -60,8 +66,10 @@ async fn prepare(view: &View, calls: &Startable) -> Result<Share, Error> {
         let tool = index.tools.get(&calls.tool).ok_or_else(changed)?;
         view.directory.include(|member| index.reaches(member, tool)).await.map_or(Ok(()), Err)?;
     }
-    if member.config.share == Share::All && is_match() {
-        member.server.room().await?;
+    match member.config.share {
+        _ if !is_match() => {}
+        Share::All => member.server.room().await?,
+        Share::Session => _ = view.server_of(member)?,
     }
     if is_match() { Ok(member.config.share) } else { Err(changed()) }
 }

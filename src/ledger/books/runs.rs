@@ -49,6 +49,8 @@ pub(crate) struct Started {
 pub(crate) struct Candidate {
     pub(crate) key: String,
     pub(crate) principal: String,
+    /// Nobody has put an answer into it.
+    pub(crate) is_fresh: bool,
     /// The caller's session, if that was on this host.
     pub(crate) view: Option<u64>,
 }
@@ -93,7 +95,8 @@ impl Books<'_> {
         let Some(key) = self.next_to_start(binding, reach)? else { return Ok(None) };
         let call = self.call_row(&key)?;
         let view = (call.get::<i64>("home")? == self.host).then_some(call.get::<i64>("view")? as u64);
-        Ok(Some(Candidate { key, principal: call.get("principal")?, view }))
+        let is_fresh = call.get::<Option<String>>("approver")?.is_none() && call.get::<i64>("fence")? == 0;
+        Ok(Some(Candidate { key, principal: call.get("principal")?, is_fresh, view }))
     }
 
     /// This host cannot run calls with this binding now. Those of its own that nobody has put an answer into fail.

@@ -57,8 +57,11 @@ pub(super) fn recipe(plan: &mut Plan, config: &ServerConfig) -> Result<Option<Re
     project.add_with_dependencies(&manifest, MANIFEST, local_paths)?;
     project.add(&root.join(LOCK_FILE))?;
     // Without the project's scripts, which would want its sources.
-    let overrides = given.get("overrides").cloned().unwrap_or_else(|| json!({}));
-    project.replace(manifest, json!({ "dependencies": wanted, "overrides": overrides }).to_string());
+    let mut reduced = json!({ "dependencies": wanted });
+    for key in ["optionalDependencies", "overrides"] {
+        reduced[key] = given.get(key).cloned().unwrap_or_else(|| json!({}));
+    }
+    project.replace(manifest, reduced.to_string());
 
     let (node, npm) = (runtime::locate("node".as_ref(), plan)?, runtime::locate("npm".as_ref(), plan)?);
     plan.needs.runtimes.push(node.clone());

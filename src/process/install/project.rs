@@ -9,6 +9,8 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+
 use super::Folders;
 use super::flags::unsupported;
 use crate::config::ServerConfig;
@@ -49,9 +51,9 @@ impl Project {
             path.canonicalize().map_err(|error| Error::io(format_args!("find {}", path.display()), error))?;
         let may_be_planted = |link: &Path| {
             let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
-            link.is_symlink() && folder.is_some_and(|folder| self.is_writable(&folder))
+            link.is_symlink() && folder.is_some_and(|folder| !self.may_lead(&folder, &real))
         };
-        if !self.is_writable(&real) && path.ancestors().any(may_be_planted) {
+        if path.ancestors().any(may_be_planted) {
             return Err(unsupported(format_args!(
                 "{}, which leads out of a folder that a tool may write to",
                 path.display()
@@ -101,7 +103,9 @@ impl Project {
             for path in paths_in(&read(&file)) {
                 let Ok(other) = file.with_file_name(&path).canonicalize() else { continue };
                 // A tool that can edit its manifest must not get at other projects that way.
-                if other.join(manifest).is_file() && (!self.is_writable(&file) || self.is_writable(&other)) {
+                let is_project =
+                    other.join(manifest).is_file() || other.extension().is_some_and(|kind| kind == "tgz");
+                if is_project && self.may_lead(&file, &other) {
                     self.add(&other)?;
                     self.absolute.extend(path.starts_with('/').then(|| (file.clone(), path)));
                 }
@@ -122,7 +126,7 @@ impl Project {
             let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
             sources::language(path).is_some()
                 || ["toml", "lock", "mod", "sum"].contains(&kind)
-                || path.ends_with("package.json")
+                || ["package.json", "package-lock.json"].iter().any(|name| path.ends_with(name))
                 || !(kind == "log" || self.is_writable(path))
         };
         let files = self.files.iter().filter(is_source).map(|path| {
@@ -156,6 +160,11 @@ impl Project {
         .await?
     }
 
+    /// Whether no tool that can change `from` would get at more that way than it can write to itself.
+    fn may_lead(&self, from: &Path, to: &Path) -> bool {
+        self.writable.iter().all(|area| !from.starts_with(area) || to.starts_with(area))
+    }
+
     fn is_writable(&self, path: &Path) -> bool {
         self.writable.iter().any(|area| path.starts_with(area))
     }
@@ -163,7 +172,9 @@ impl Project {
 
 /// Keeps the file's time, by which compilers tell what has changed.
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    let mut original = open(from)?;
+    // A tool may have put a link in place of any folder on the way since the file was listed.
+    let how = OpenHow::new().flags(OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC);
+    let mut original = File::from(openat2(AT_FDCWD, from, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))?);
     let facts = original.metadata()?;
     let mut copy =
         File::options().write(true).create_new(true).mode(facts.mode() & 0o755 | 0o600).open(to)?;
@@ -179,4 +190,31 @@ fn open(path: &Path) -> io::Result<File> {
 pub(super) fn read(path: &Path) -> String {
     const LIMIT: u64 = 8 << 20;
     open(path).and_then(|file| io::read_to_string(io::Read::take(file, LIMIT))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tool_cannot_steer_the_copy_to_what_it_may_not_write() {
+        let folder = tempfile::tempdir().unwrap();
+        let [own, other] = ["own", "other"].map(|name| folder.path().canonicalize().unwrap().join(name));
+        for (project, depends_on) in [(&own, "../other"), (&other, "")] {
+            fs::create_dir(project).unwrap();
+            fs::write(project.join("manifest"), depends_on).unwrap();
+        }
+        let has_other = |writable: &[&PathBuf]| {
+            let mut project = Project {
+                writable: writable.iter().map(|&area| area.clone()).collect(),
+                ..Project::default()
+            };
+            project.add_with_dependencies(&own, "manifest", |text| vec![text.to_owned()]).unwrap();
+            project.files.contains(&other.join("manifest"))
+        };
+        assert_eq!([has_other(&[]), has_other(&[&own]), has_other(&[&own, &other])], [true, false, false]);
+
+        symlink(&other, own.join("swapped")).unwrap();
+        assert!(copy(&own.join("swapped/manifest"), &own.join("copy")).is_err());
+    }
 }

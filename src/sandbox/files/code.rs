@@ -43,6 +43,7 @@ impl Files {
             self.add(resolved, Access::Read);
         } else {
             self.links.extend(resolved.links);
+            self.detours.extend(resolved.detours);
         }
 
         let is_javascript = canonical

@@ -94,7 +94,7 @@ pub(super) struct Layout {
     pub(super) entries: Vec<(RawPath, Access)>,
     /// Symbolic links on the way to them, with their targets.
     pub(super) links: Vec<(RawPath, RawPath)>,
-    /// Folders on the way to them that `..` leaves again. They must exist, and may be empty.
+    /// Folders that must exist and may be empty: the working directory, and those that a path leaves again by `..`.
     pub(super) detours: Vec<RawPath>,
     /// For the launcher to remove at the end, in case the host is no longer there to.
     pub(super) scratch: Option<RawPath>,
@@ -185,6 +185,7 @@ impl Files {
         files.protect(&granted, tier)?;
         if let Some(resolved) = resolve(cwd) {
             files.links.extend(resolved.links);
+            files.detours.extend(resolved.detours.into_iter().chain([resolved.path]));
         }
         let layout = files.layout();
         Ok((files, layout))

@@ -37,7 +37,7 @@ impl From<String> for Setback {
 }
 
 /// Returns the new PID 1 to its parent, and `None` in that process itself, which now has the tool's view.
-pub(crate) fn enter_namespaces(jail: &Jail, cwd: &Path) -> Result<Option<Pid>, Setback> {
+pub(crate) fn enter_namespaces(jail: &Jail) -> Result<Option<Pid>, Setback> {
     let (user, group) = (geteuid(), getegid());
     let mut kinds = CloneFlags::CLONE_NEWUSER
         | CloneFlags::CLONE_NEWNS
@@ -54,13 +54,13 @@ pub(crate) fn enter_namespaces(jail: &Jail, cwd: &Path) -> Result<Option<Pid>, S
         return Ok(Some(child));
     }
     step("tie the namespace to the launcher", prctl::set_pdeathsig(Signal::SIGKILL))?;
-    build_root(jail, cwd)?;
+    build_root(jail)?;
     // It keeps its capabilities and the control socket, so the tool must not get into it through /proc.
     step("protect the launcher", prctl::set_dumpable(false))?;
     Ok(None)
 }
 
-fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
+fn build_root(jail: &Jail) -> Result<(), Setback> {
     step(
         "stop mounts from spreading",
         mount(NO_PATH, "/", NO_PATH, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NO_PATH),
@@ -97,14 +97,25 @@ fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
 
     let size = format!("mode=1777,size={}", jail.limits.memory.unwrap_or(DEFAULT_TMPFS_BYTES));
     let mut writable: Vec<&Path> = Vec::new();
+    let mut mounted: Vec<(&Path, bool)> = Vec::new();
     for (path, kind) in mounts {
         let target = staged(path);
         let is_folder = match &kind {
             Mount::Entry(_, tree) => step("inspect a granted file", tree.metadata())?.is_dir(),
             _ => true,
         };
-        step(format_args!("make a place for {}", path.display()), make_place(&target, is_folder))
-            .map_err(Setback::Failed)?;
+        // Where a tool can write, it could turn the path into one that leads outside.
+        if !mounted
+            .iter()
+            .rfind(|(above, _)| path.starts_with(above))
+            .is_some_and(|&(_, is_writable)| is_writable)
+        {
+            step(format_args!("make a place for {}", path.display()), make_place(&target, is_folder))
+                .map_err(Setback::Failed)?;
+        }
+        if !matches!(kind, Mount::Entry(Access::List, _)) {
+            mounted.push((path, matches!(kind, Mount::Entry(Access::Write, _))));
+        }
         match kind {
             Mount::Scratch => tmpfs(&target, &size)?,
             Mount::Proc => step(
@@ -131,6 +142,14 @@ fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
         }
     }
 
+    step("enter the new root", chdir(STAGE).and_then(|()| pivot_root(".", ".")))?;
+    step("drop the old root", umount2(".", MntFlags::MNT_DETACH).and_then(|()| chdir("/")))?;
+    make_ways(jail);
+    Ok(())
+}
+
+/// Only once the old root is gone, so that a link which a tool has planted meanwhile leads nowhere outside.
+fn make_ways(jail: &Jail) {
     let standard = [("/dev/fd", ""), ("/dev/stdin", "/0"), ("/dev/stdout", "/1"), ("/dev/stderr", "/2")];
     let standard =
         standard.map(|(link, number)| (Path::new(link), PathBuf::from(format!("/proc/self/fd{number}"))));
@@ -138,19 +157,12 @@ fn build_root(jail: &Jail, cwd: &Path) -> Result<(), Setback> {
         jail.layout.links.iter().map(|(link, target)| (&**link, target.to_path_buf())).chain(standard)
     {
         // Fails where the link came along with a granted folder.
-        let _ = link
-            .parent()
-            .map_or(Ok(()), |folder| fs::create_dir_all(staged(folder)))
-            .and_then(|()| symlink(target, staged(link)));
+        let _ = link.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| symlink(target, link));
     }
-    // If this fails, so does starting the tool, which says why.
-    let on_the_way = cwd.ancestors().filter(|folder| folder.ends_with("..")).filter_map(Path::parent);
-    for folder in jail.layout.detours.iter().map(|folder| &**folder).chain(on_the_way).chain([cwd]) {
-        let _ = fs::create_dir_all(staged(&folder.canonicalize().unwrap_or_else(|_| folder.to_owned())));
+    for folder in &jail.layout.detours {
+        // If this fails, so does starting the tool, which says why.
+        let _ = fs::create_dir_all(&**folder);
     }
-
-    step("enter the new root", chdir(STAGE).and_then(|()| pivot_root(".", ".")))?;
-    Ok(step("drop the old root", umount2(".", MntFlags::MNT_DETACH).and_then(|()| chdir("/")))?)
 }
 
 enum Mount {

@@ -82,3 +82,36 @@ fn a_variable_is_bound_as_it_is_written() {
     bank.configure("", "approve = [\"pay\"]\nenv = { TARGET = \"live\", KEY = \"${KEY}\" }");
     assert_ne!(receipt(call("new")), first);
 }
+
+#[test]
+fn two_tools_do_not_both_start_on_one_free_slot() {
+    let bank = Bank::new("", r#"approve = ["hold*"]"#);
+    edit(&bank, "Server()", "Server(concurrency=1)");
+    edit(&bank, "server.run()", "server.tool(name='hold_too')(hold)\nserver.run()");
+    for tool in ["hold", "hold_too"] {
+        let call = bank.serve().api("agent").call(tool, tool, json!({}));
+        assert!(call["pending"].is_object());
+    }
+    approve_all(&bank);
+    let host = bank.serve();
+    eventually(|| bank.effects() == ["holding"]);
+    host.api("agent").get("sessions/s/calls/hold?wait=0.5");
+    assert_eq!(starts(&bank), 1);
+}
+
+#[test]
+fn approved_calls_wait_for_a_sessions_process() {
+    let bank = Bank::new("", "approve = [\"pay\"]\nshare = \"session\"\nmax_sessions = 1");
+    let host = bank.serve();
+    let calls = ["1", "2", "3"].map(|id| host.api("agent").call(id, "pay", json!({ "to": id })));
+    drop(host);
+    approve_all(&bank);
+    let host = bank.serve();
+    assert_eq!(calls.map(|call| host.api("agent").next(&call)["state"].clone()), ["completed"; 3]);
+}
+
+fn approve_all(bank: &Bank) {
+    for entry in bank.audit().iter().filter(|entry| entry["event"] == "asked") {
+        assert!(bank.run(&["approve", entry["receipt"].as_str().unwrap()]).starts_with("exit 0"));
+    }
+}
