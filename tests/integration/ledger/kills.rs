@@ -39,6 +39,14 @@ struct Run {
     is_over: AtomicBool,
 }
 
+struct Ending<'a>(&'a AtomicBool);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
 impl Run {
     /// Repeats a request until some host replies, as a client with retries would.
     fn insist(
@@ -57,6 +65,11 @@ impl Run {
                 None => sleep(ms(5)),
             }
         }
+    }
+
+    fn promised(&self) -> usize {
+        let promises = self.promises.lock().unwrap();
+        promises.calls.len() + promises.answers.len()
     }
 
     fn see(&self, call: &Value) {
@@ -141,14 +154,18 @@ fn kill_at_random(hosts: usize) {
                 }
             });
         }
+        let _even_after_a_failure = Ending(&run.is_over);
         for _ in 0..KILLS {
-            sleep(ms(dice.below(200) as u64));
+            // By work done, so that a slow machine gets as far as a fast one. Some hosts live to finish a backlog.
+            let most = if dice.below(20) == 0 { 80 } else { 8 };
+            let due = run.promised() + dice.below(most);
+            eventually(|| run.promised() >= due);
+            sleep(ms(dice.below(30) as u64));
             let victim = dice.below(hosts.len());
             hosts[victim].child.kill().unwrap();
             hosts[victim] = Served::start(bank.path(), &["--state", "state"]);
             *run.clients[victim].lock().unwrap() = clients(&hosts[victim]);
         }
-        run.is_over.store(true, Ordering::Relaxed);
     });
     let agent = hosts[0].api("agent");
     eventually(|| {
