@@ -29,7 +29,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tool;
-#[allow(dead_code, clippy::all)]
+#[allow(dead_code, clippy::all, reason = "generated")]
 mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

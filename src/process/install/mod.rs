@@ -62,24 +62,27 @@ pub(crate) async fn prepare(mut plan: Plan, owner: &Owner) -> Result<Plan, Error
     if owner.config.sandbox.is_none() {
         return Ok(plan);
     }
-    let read = match Path::new(&plan.program).file_name().and_then(OsStr::to_str) {
-        Some("npx") => npm::npx,
-        Some("tsx") => npm::tsx,
-        Some("uvx" | "uv") => uv::recipe,
-        Some("go") => go::recipe,
-        Some("cargo") => cargo::recipe,
-        _ => |_: &mut Plan, _: &ServerConfig| Ok(None),
-    };
-    let recipe = match node_project::recipe(&mut plan, &owner.config)? {
-        None => read(&mut plan, &owner.config)?,
-        project => project,
-    };
-    if let Some(recipe) = recipe {
+    if let Some(recipe) = recipe(&mut plan, &owner.config)? {
         let installed = provide(&recipe, &plan, owner).await?;
         (recipe.finish)(&installed, &mut plan)?;
         plan.needs.installed.push(installed);
     }
     Ok(plan)
+}
+
+fn recipe(plan: &mut Plan, config: &ServerConfig) -> Result<Option<Recipe>, Error> {
+    // First, since it takes the place of the `npx` or `node` that a tool file would run with.
+    if let Some(recipe) = node_project::recipe(plan, config)? {
+        return Ok(Some(recipe));
+    }
+    match Path::new(&plan.program).file_name().and_then(OsStr::to_str) {
+        Some("npx") => npm::npx(plan, config),
+        Some("tsx") => npm::tsx(plan, config),
+        Some("uvx" | "uv") => uv::recipe(plan, config),
+        Some("go") => go::recipe(plan, config),
+        Some("cargo") => cargo::recipe(plan, config),
+        _ => Ok(None),
+    }
 }
 
 /// The folder that holds a finished install.
