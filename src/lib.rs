@@ -30,6 +30,7 @@ compile_error!("toolbay runs on Linux only");
 #[cfg(all(feature = "cli", feature = "http"))]
 mod api;
 mod call;
+mod chat;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -38,6 +39,9 @@ mod config;
 mod conformance;
 mod crypto;
 mod driver;
+mod export;
+#[cfg(all(feature = "cli", feature = "http"))]
+mod gateway;
 mod host;
 #[cfg(all(feature = "cli", feature = "http"))]
 mod http;
@@ -51,18 +55,26 @@ mod process;
 mod programs;
 mod sandbox;
 #[cfg(feature = "http")]
+mod sse;
+pub mod voice;
+#[cfg(feature = "http")]
 mod web_client;
 
 pub use call::{Call, CallEvent, Outcome, Pause};
-pub use config::{CommandTool, DeclaredTools, HostConfig, Protocol, Sandbox, ServerConfig, Share, Webhook};
-pub use host::{Host, Pending, Session, SessionEvent, SessionEvents, SessionOptions, Update, Updates};
+pub use config::{
+    CommandTool, DeclaredTools, HostConfig, ModelConfig, Protocol, Sandbox, ServerConfig, Share, Webhook,
+};
+pub use host::{
+    Host, Messages, Pending, Session, SessionEvent, SessionEvents, SessionOptions, Update, Updates,
+};
 pub use manager::{
     Intercept, Manager, ResourceWatch, ServerEvent, ServerEvents, ServerState, ServerStatus, Verdict,
 };
 pub use model::{
     CallRecord, CallState, Capabilities, Catalog, Decision, Error, ErrorKind, InputKind, InputRequest, Json,
-    LogLevel, LogRecord, Middleware, PauseKind, Progress, Prompt, Receipt, Reply, Request, Resource,
-    ResourceTemplate, StreamEnd, StreamHeader, StreamKind, TaskSupport, Tool, Visibility,
+    LogLevel, LogRecord, Message, Middleware, NewMessage, PauseKind, Progress, Prompt, Receipt, Reply,
+    Request, Resource, ResourceTemplate, Role, StreamEnd, StreamHeader, StreamKind, TaskSupport, Tool, Turn,
+    Visibility,
 };
 pub use sandbox::SandboxTier;
 

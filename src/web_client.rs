@@ -1,19 +1,26 @@
-//! An HTTP client for one configured address: a remote server's, or a webhook's.
+//! An HTTP client for one configured address: a remote server's, a webhook's or a provider's.
 
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Url, redirect};
+use bytes::{Bytes, BytesMut};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{RequestBuilder, Response, StatusCode, Url, redirect};
 use rustls_platform_verifier::BuilderVerifierExt;
 
-use crate::model::{Error, ErrorKind};
+use crate::config::Endpoint;
+use crate::model::limits::{KIB, Size};
+use crate::model::names::clip;
+use crate::model::{Error, ErrorKind, Json};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub(crate) struct WebClient {
     pub(crate) client: reqwest::Client,
     pub(crate) url: Url,
     pub(crate) has_credentials: bool,
+    /// What must not be repeated from an error that the other side wrote.
+    secrets: Vec<String>,
 }
 
 impl WebClient {
@@ -30,8 +37,81 @@ impl WebClient {
             headers.append(name, value);
         }
         let has_credentials = headers.contains_key(AUTHORIZATION);
-        Ok(WebClient { client: client(&url, headers)?, url, has_credentials })
+        let last_words = configured.iter().filter_map(|(_, value)| value.split_whitespace().last());
+        let secrets = last_words.filter(|word| word.len() >= 8).map(str::to_owned).collect();
+        Ok(WebClient { client: client(&url, headers)?, url, has_credentials, secrets })
     }
+
+    pub(crate) fn of(endpoint: &Endpoint) -> Result<WebClient, Error> {
+        endpoint.check()?;
+        let key = endpoint.api_key.iter().filter(|key| !key.is_empty());
+        let bearer = key.map(|key| (AUTHORIZATION.to_string(), format!("Bearer {key}")));
+        WebClient::new(&endpoint.url, &bearer.chain(endpoint.headers.clone()).collect::<Vec<_>>())
+    }
+
+    /// Its URL with more segments, and with any query that it had.
+    pub(crate) fn below(&self, segments: &[&str]) -> Url {
+        let mut url = self.url.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        url
+    }
+
+    pub(crate) fn post_json(&self, segments: &[&str], body: &Json) -> RequestBuilder {
+        self.client
+            .post(self.below(segments))
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.bytes().clone())
+    }
+
+    /// For a provider. A status that is no success is an error.
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let mut response = request.send().await.map_err(broken)?;
+        if response.status().is_success() || response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(response);
+        }
+        Err(self.refusal(response.status(), &read(&mut response, 64 * KIB).await.unwrap_or_default()))
+    }
+
+    /// From a body in OpenAI's shape, or any other.
+    pub(crate) fn refusal(&self, status: StatusCode, body: &Bytes) -> Error {
+        let reply = Json::parse(body.clone()).unwrap_or(Json::NULL);
+        let error = reply.get("error").unwrap_or(reply);
+        let said = error.get_text("message").or_else(|| error.text().map(Into::into));
+        let said = said.unwrap_or_else(|| String::from_utf8_lossy(body).into_owned());
+        let said = self.secrets.iter().fold(said, |said, secret| said.replace(secret, "[secret]"));
+        let message = match status {
+            // Providers quote parts of the key.
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                format!("it refused the credentials ({status})")
+            }
+            StatusCode::OK => clip(&said, 2 * KIB).into_owned(),
+            _ => format!("it answered {status}: {}", clip(said.trim(), 2 * KIB)),
+        };
+        Error::new(ErrorKind::Provider, message).refused_with(status.as_u16(), error.get_text("code"))
+    }
+}
+
+pub(crate) async fn read(response: &mut Response, limit: usize) -> Result<Bytes, Error> {
+    let mut body = BytesMut::new();
+    while let Some(piece) = response.chunk().await.map_err(broken)? {
+        if body.len() + piece.len() > limit {
+            return Err(Error::new(
+                ErrorKind::Provider,
+                format!("its reply is over the limit of {}", Size::of(limit)),
+            ));
+        }
+        body.extend_from_slice(&piece);
+    }
+    Ok(body.freeze())
+}
+
+/// Names the deepest cause, and not the URL, which may be a secret.
+pub(crate) fn broken(error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+    Error::new(ErrorKind::Provider, format!("the connection failed: {}", cause.unwrap_or(&error)))
 }
 
 fn client(url: &Url, headers: HeaderMap) -> Result<reqwest::Client, Error> {

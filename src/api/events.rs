@@ -16,7 +16,7 @@ use crate::http::{KEEP_ALIVE, event_stream};
 use crate::model::json::Object;
 use crate::model::{Json, StreamKind};
 
-pub(super) async fn stream(asked: Asked) -> Result<Response, Refusal> {
+pub(super) async fn stream(asked: Asked, (): ()) -> Result<Response, Refusal> {
     let resumed = asked.headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?"));
     let after = resumed.filter(|id| !id.is_empty()).or(asked.query("after")).map(str::parse).transpose();
     let after = after.map_err(|_| Refusal::invalid("an event's id is a whole number"))?;
@@ -43,6 +43,7 @@ fn render(update: Update) -> Option<String> {
         }
         Update::Progress(call, progress) => ("progress", progress.add_to(about(&call))),
         Update::Log(call, record) => ("log", record.add_to(about(&call))),
+        Update::Turn(turn) => ("turn", Json::encode(&turn).ok()?),
         Update::Chunk { call, header, offset, bytes } => {
             let chunk = about(&call)
                 .member("offset", &Json::number(offset as f64))

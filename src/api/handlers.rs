@@ -8,30 +8,13 @@ use tokio::time::timeout;
 
 use super::Refusal;
 use super::route::Asked;
-use crate::call::{CallEvent, Collector};
 use crate::crypto;
-use crate::host::{Pending, Session};
+use crate::host::{Begun, Messages, Pending, Session};
 use crate::model::*;
+use crate::voice::VoiceState;
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const MAX_WAIT: Duration = Duration::from_secs(300);
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Tools {
-    /// MCP `Tool` objects.
-    tools: Vec<Json>,
-}
-
-pub(super) async fn list_tools(asked: Asked, (): ()) -> Result<Tools, Refusal> {
-    if asked.query("format").is_some_and(|format| format != "mcp") {
-        return Err(Refusal::invalid("`format` must be `mcp`"));
-    }
-    let session = match asked.query("session") {
-        Some(id) => asked.tenant.resume(id).await?,
-        None => asked.tenant.own.clone(),
-    };
-    Ok(Tools { tools: session.tools().await.iter().map(|tool| tool.definition().clone()).collect() })
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -46,7 +29,7 @@ pub(super) struct NewSession {
 /// A tool with no handler: a call of it waits for its client's result.
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it describes what the host parses from raw JSON")]
-struct DeclaredTool {
+pub(super) struct DeclaredTool {
     name: String,
     description: Option<String>,
     /// The JSON Schema of its arguments.
@@ -69,21 +52,25 @@ pub(super) struct SessionState {
     running: Vec<String>,
     /// The id after which its events go on from this state.
     last_event: u64,
+    /// Its voice session, if this host runs one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    voice: Option<VoiceState>,
 }
 
 pub(super) async fn open_session(asked: Asked, new: NewSession) -> Result<SessionState, Refusal> {
     let id = new.id.unwrap_or_else(|| format!("s-{}", crypto::hex::<12>()));
-    state_of(&asked.tenant.open(&id, new.tools).await?, None).await
+    state_of(&asked, &asked.tenant.open(&id, new.tools).await?, None).await
 }
 
 pub(super) async fn get_session(asked: Asked, (): ()) -> Result<SessionState, Refusal> {
-    state_of(&asked.session().await?, asked.query("after")).await
+    state_of(&asked, &asked.session().await?, asked.query("after")).await
 }
 
-async fn state_of(session: &Session, after: Option<&str>) -> Result<SessionState, Refusal> {
+async fn state_of(asked: &Asked, session: &Session, after: Option<&str>) -> Result<SessionState, Refusal> {
     let (pending, running, last_event) = session.overview(after.map(Into::into)).await?;
     let id = session.id().unwrap_or_default().to_owned();
-    Ok(SessionState { id, tools: session.declared(), pending, running, last_event })
+    let voice = asked.tenant.voices.as_ref().and_then(|voices| voices.state(session));
+    Ok(SessionState { id, tools: session.declared(), pending, running, last_event, voice })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -102,21 +89,12 @@ pub(super) struct NewCall {
 pub(super) async fn make_call(asked: Asked, new: NewCall) -> Result<CallRecord, Refusal> {
     let (session, wait) = (asked.session().await?, wait_of(&asked)?.unwrap_or(DEFAULT_WAIT));
     let request = Request::tool(&new.name, new.arguments.unwrap_or(Json::EMPTY_OBJECT));
-    let (mut call, mut collector) =
-        (session.call(Request { id: new.id, meta: new.meta, ..request }), Collector::default());
-    let id = loop {
-        match collector.take(call.next_or_over().await)? {
-            Some(CallEvent::Recorded(id)) => break id,
-            Some(CallEvent::Reply(reply)) => return Ok(unrecorded(new.name, Ok(reply))),
-            Some(CallEvent::Failed(error)) if may_have_run(&error) => {
-                return Ok(unrecorded(new.name, Err(error)));
-            }
-            Some(CallEvent::Failed(error)) => return Err(error.into()),
-            _ => {}
-        }
-    };
-    drop(call);
-    await_call(&session, &id, wait, Some("")).await
+    let begun = Begun::of(&mut session.call(Request { id: new.id, meta: new.meta, ..request })).await?;
+    match begun {
+        Begun::Recorded(id) => await_call(&session, &id, wait, Some("")).await,
+        Begun::Over(Err(error)) if !may_have_run(&error) => Err(error.into()),
+        Begun::Over(outcome) => Ok(unrecorded(new.name, outcome)),
+    }
 }
 
 fn may_have_run(error: &Error) -> bool {
@@ -163,7 +141,7 @@ async fn await_call(
     }
 }
 
-fn wait_of(asked: &Asked) -> Result<Option<Duration>, Refusal> {
+pub(super) fn wait_of(asked: &Asked) -> Result<Option<Duration>, Refusal> {
     let parse = |seconds: &str| Some(Duration::try_from_secs_f64(seconds.parse().ok()?).ok()?.min(MAX_WAIT));
     asked
         .query("wait")
@@ -173,6 +151,16 @@ fn wait_of(asked: &Asked) -> Result<Option<Duration>, Refusal> {
 
 pub(super) async fn cancel_call(asked: Asked, (): ()) -> Result<CallRecord, Refusal> {
     Ok(asked.session().await?.cancel(asked.path("call")).await?)
+}
+
+pub(super) async fn list_messages(asked: Asked, (): ()) -> Result<Messages, Refusal> {
+    let after = asked.query("after").map(str::parse).transpose();
+    let after = after.map_err(|_| Refusal::invalid("`after` must be a message's number"))?;
+    Ok(asked.session().await?.messages(after).await?)
+}
+
+pub(super) async fn append_message(asked: Asked, new: NewMessage) -> Result<Message, Refusal> {
+    Ok(asked.session().await?.append(new).await?)
 }
 
 pub(super) async fn list_pending(asked: Asked, (): ()) -> Result<Pending, Refusal> {
@@ -204,7 +192,7 @@ enum Choice {
     Deny,
 }
 
-fn even_if_null<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Json>, D::Error> {
+pub(super) fn even_if_null<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Json>, D::Error> {
     Json::deserialize(given).map(Some)
 }
 

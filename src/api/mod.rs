@@ -1,11 +1,14 @@
 //! The HTTP API under `/v1`: sessions, recorded calls and receipts, as JSON. It decides nothing about them.
 
+mod chat;
 mod events;
+mod exports;
 mod handlers;
 mod openapi;
 mod refusal;
 mod route;
 mod tenant;
+mod voice;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,10 +18,11 @@ use axum::http::{Method, StatusCode};
 use axum::{Router, routing};
 
 use self::refusal::Refusal;
-use self::route::Route;
+use self::route::{OURS, Route};
 use self::tenant::Tenant;
 use crate::host::Host;
 use crate::http::Caller;
+use crate::voice::Voices;
 
 type Tenants = Arc<HashMap<Arc<str>, Arc<Tenant>>>;
 
@@ -29,19 +33,21 @@ const AFTER: (&str, &str) = ("after", "The `next` of the page before");
 /// Both the router and the OpenAPI document are made from this.
 fn table() -> Vec<Route> {
     let call = "/v1/sessions/{session}/calls/{call}";
+    let messages = "/v1/sessions/{session}/messages";
     vec![
-        Route::json(Method::GET, "/v1/tools", handlers::list_tools)
-            .about("listTools", "The tools that can be called, as MCP defines them")
+        Route::json(Method::GET, "/v1/tools", exports::list_tools)
+            .about("listTools", "The tools that can be called")
+            .query(("format", "`mcp`, which is the default, `openai`, `openai-responses`, `anthropic` or `gemini`"))
             .query(("session", "List what this session sees, with its declared tools")),
         Route::json(Method::POST, "/v1/sessions", handlers::open_session)
             .about("openSession", "Open a session, or resume the one with this id"),
         Route::json(Method::GET, "/v1/sessions/{session}", handlers::get_session)
             .about("getSession", "A session's declared tools, open receipts and running calls")
             .query(AFTER),
-        Route::events("/v1/sessions/{session}/events", events::stream)
+        Route::events(Method::GET, "/v1/sessions/{session}/events", events::stream)
             .about(
                 "streamEvents",
-                "Server-sent events: `call`, which has an id to resume by, and `progress`, `log` and `chunk`",
+                "Server-sent events: `call`, which has an id to resume by, and `progress`, `log`, `chunk` and `turn`",
             )
             .query((
                 "after",
@@ -56,6 +62,27 @@ fn table() -> Vec<Route> {
             .query(("seen", "The receipt that does not end the wait; by default the one that is open now")),
         Route::json(Method::POST, &format!("{call}/cancel"), handlers::cancel_call)
             .about("cancelCall", "End a call, unless it is over"),
+        Route::foreign(Method::POST, "/v1/sessions/{session}/tool-calls", OURS, exports::call)
+            .about("runToolCall", "Run a provider's tool call, and give its result message; or with 202, the call")
+            .query(WAIT),
+        Route::json(Method::GET, messages, handlers::list_messages)
+            .about("listMessages", "A session's transcript")
+            .query(AFTER),
+        Route::json(Method::POST, messages, handlers::append_message)
+            .about("appendMessage", "Add to a session's transcript"),
+        Route::events(Method::POST, "/v1/sessions/{session}/voice", voice::start).about(
+            "startVoice",
+            "Start a voice session, which lasts as long as these events: `started`, `turn`, `call`, `call-ended`, \
+             `task`, `task-ended` and `ended`",
+        ),
+        Route::json(Method::POST, "/v1/sessions/{session}/voice/calls/{call}", voice::answer)
+            .about("answerVoiceCall", "Give the result of a call that waits for the voice session's owner"),
+        Route::json(Method::POST, "/v1/sessions/{session}/voice/end", voice::end)
+            .about("endVoice", "End the voice session"),
+        Route::foreign(Method::POST, "/v1/chat/completions", chat::MANNERS, chat::complete)
+            .about("createChatCompletion", "OpenAI's Chat Completions, with hosted tools"),
+        Route::foreign(Method::GET, "/v1/models", chat::MANNERS, chat::list_models)
+            .about("listModels", "The configured models, as OpenAI lists them"),
         Route::json(Method::GET, "/v1/pending", handlers::list_pending)
             .about("listPending", "The open receipts that concern this principal; for an operator, all")
             .query(AFTER),
@@ -64,8 +91,14 @@ fn table() -> Vec<Route> {
     ]
 }
 
-pub(crate) fn routes(host: &Host, callers: Vec<Caller>, session_timeout: Duration) -> Router {
-    let tenant = |caller: Caller| (caller.name.clone(), Tenant::new(host, &caller, session_timeout));
+pub(crate) fn routes(
+    host: &Host,
+    callers: Vec<Caller>,
+    voices: Option<Voices>,
+    session_timeout: Duration,
+) -> Router {
+    let tenant =
+        |caller: Caller| (caller.name.clone(), Tenant::new(host, &caller, voices.clone(), session_timeout));
     let tenants: Tenants = Arc::new(callers.into_iter().map(tenant).collect());
     let table = table();
     let document = ([("content-type", "application/json")], openapi::document(&table).to_string());

@@ -1,5 +1,7 @@
 //! Errors as the API gives them.
 
+use std::borrow::Cow;
+
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
@@ -11,22 +13,37 @@ use crate::model::{Error, ErrorKind};
 #[schemars(rename = "Error")]
 pub(super) struct Refusal {
     #[serde(skip)]
-    status: StatusCode,
-    error: Cause,
+    pub(super) status: StatusCode,
+    pub(super) error: Cause,
+    /// The request's field that is at fault.
+    #[serde(skip)]
+    pub(super) param: Option<String>,
+    /// Whatever its status suggests, the same request will fail again.
+    #[serde(skip)]
+    pub(super) is_lasting: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(inline)]
-struct Cause {
+pub(super) struct Cause {
     /// For programs, such as `invalid-message`, `not-allowed`, `unknown-request`, `already-answered` or `expired`.
-    code: &'static str,
+    pub(super) code: Cow<'static, str>,
     /// For people.
-    message: String,
+    pub(super) message: String,
 }
 
 impl Refusal {
-    pub(super) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Refusal {
-        Refusal { status, error: Cause { code, message: message.into() } }
+    pub(super) fn new(
+        status: StatusCode,
+        code: impl Into<Cow<'static, str>>,
+        message: impl Into<String>,
+    ) -> Refusal {
+        Refusal {
+            status,
+            error: Cause { code: code.into(), message: message.into() },
+            param: None,
+            is_lasting: false,
+        }
     }
 
     pub(super) fn invalid(message: impl Into<String>) -> Refusal {
@@ -47,6 +64,11 @@ impl From<Error> for Refusal {
             ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
             ErrorKind::Overloaded => (StatusCode::TOO_MANY_REQUESTS, "overloaded"),
             ErrorKind::Storage => (StatusCode::SERVICE_UNAVAILABLE, "ledger-unavailable"),
+            ErrorKind::Provider => (StatusCode::BAD_GATEWAY, "provider-failed"),
+            ErrorKind::VoiceActive => (StatusCode::CONFLICT, "voice-active"),
+            ErrorKind::NoVoice => (StatusCode::NOT_FOUND, "no-voice"),
+            ErrorKind::NotVoiceOwner => (StatusCode::FORBIDDEN, "not-voice-owner"),
+            ErrorKind::UnknownToolCall => (StatusCode::NOT_FOUND, "unknown-tool-call"),
             _ => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         };
         Refusal::new(status, code, error.to_string())

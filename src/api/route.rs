@@ -18,6 +18,7 @@ use super::tenant::Tenant;
 use super::{Refusal, Tenants};
 use crate::host::Session;
 use crate::http::Caller;
+use crate::model::limits::MAX_MESSAGE;
 use crate::model::names::clip;
 use crate::model::{Error, Json};
 
@@ -36,6 +37,15 @@ pub(super) struct Route {
     pub(super) handler: MethodRouter<Tenants>,
 }
 
+/// How much a route reads, and how it says no.
+#[derive(Clone, Copy)]
+pub(super) struct Manners {
+    pub(super) max_body: usize,
+    pub(super) refuse: fn(Refusal) -> Response,
+}
+
+pub(super) const OURS: Manners = Manners { max_body: MAX_MESSAGE, refuse: Refusal::into_response };
+
 /// A request, apart from its body.
 pub(super) struct Asked {
     pub(super) tenant: Arc<Tenant>,
@@ -53,43 +63,68 @@ impl Route {
         R: Serialize + JsonSchema + 'static,
         F: Future<Output = Result<R, Refusal>> + Send + 'static,
     {
-        let takes_body = TypeId::of::<B>() != TypeId::of::<()>();
-        let handle = move |State(tenants): State<Tenants>, request: Request| async move {
-            let (asked, body) = Asked::read(&tenants, request).await?;
-            let body = if takes_body { body } else { Json::NULL };
-            let body = body.decode().map_err(|error| {
-                Refusal::invalid(format!("the body is wrong: {}", clip(error.message(), 500)))
-            })?;
-            handler(asked, body).await.map(|reply| as_json(&reply))
-        };
-        let filter = if method == Method::GET { MethodFilter::GET } else { MethodFilter::POST };
-        Route {
-            body: takes_body.then_some(SchemaGenerator::subschema_for::<B>),
-            reply: Some(SchemaGenerator::subschema_for::<R>),
-            ..Route::new(method, path, routing::on(filter, handle))
-        }
+        let respond =
+            move |asked, body| async move { handler(asked, body).await.map(|reply| as_json(&reply)) };
+        Route { reply: Some(SchemaGenerator::subschema_for::<R>), ..Route::new(method, path, OURS, respond) }
     }
 
-    pub(super) fn events<F>(path: &str, handler: fn(Asked) -> F) -> Route
+    pub(super) fn events<B, F>(method: Method, path: &str, handler: fn(Asked, B) -> F) -> Route
+    where
+        B: DeserializeOwned + JsonSchema + Send + 'static,
+        F: Future<Output = Result<Response, Refusal>> + Send + 'static,
+    {
+        Route::new(method, path, OURS, handler)
+    }
+
+    /// Its body and its reply have a provider's shapes, which we do not describe.
+    pub(super) fn foreign<F>(
+        method: Method,
+        path: &str,
+        manners: Manners,
+        handler: fn(Asked, Json) -> F,
+    ) -> Route
     where
         F: Future<Output = Result<Response, Refusal>> + Send + 'static,
     {
-        let handle = move |State(tenants): State<Tenants>, request: Request| async move {
-            handler(Asked::read(&tenants, request).await?.0).await
-        };
-        Route::new(Method::GET, path, routing::get(handle))
+        let any: Describe = SchemaGenerator::subschema_for::<Json>;
+        Route {
+            body: (method == Method::POST).then_some(any),
+            reply: Some(any),
+            ..Route::new(method, path, manners, handler)
+        }
     }
 
-    fn new(method: Method, path: &str, handler: MethodRouter<Tenants>) -> Route {
+    fn new<B, F>(
+        method: Method,
+        path: &str,
+        manners: Manners,
+        handler: impl Fn(Asked, B) -> F + Copy + Send + Sync + 'static,
+    ) -> Route
+    where
+        B: DeserializeOwned + JsonSchema + Send + 'static,
+        F: Future<Output = Result<Response, Refusal>> + Send + 'static,
+    {
+        let takes_body = TypeId::of::<B>() != TypeId::of::<()>();
+        let handle = move |State(tenants): State<Tenants>, request: Request| async move {
+            let response = async {
+                let (asked, body) = Asked::read(&tenants, request, manners.max_body).await?;
+                let body = (if takes_body { body } else { Json::NULL }).decode().map_err(|error| {
+                    Refusal::invalid(format!("the body is wrong: {}", clip(error.message(), 500)))
+                })?;
+                handler(asked, body).await
+            };
+            response.await.unwrap_or_else(manners.refuse)
+        };
+        let filter = if method == Method::GET { MethodFilter::GET } else { MethodFilter::POST };
         Route {
             method,
             path: path.to_owned(),
             name: "",
             summary: "",
             query: Vec::new(),
-            body: None,
+            body: takes_body.then_some(SchemaGenerator::subschema_for::<B>),
             reply: None,
-            handler,
+            handler: routing::on(filter, handle),
         }
     }
 
@@ -105,7 +140,7 @@ impl Route {
 
 impl Asked {
     /// No body at all counts as `{}`.
-    async fn read(tenants: &Tenants, request: Request) -> Result<(Asked, Json), Refusal> {
+    async fn read(tenants: &Tenants, request: Request, max_body: usize) -> Result<(Asked, Json), Refusal> {
         let (mut head, body): (_, Body) = request.into_parts();
         let tenant = head.extensions.get::<Caller>().and_then(|caller| tenants.get(&caller.name)).cloned();
         let tenant =
@@ -113,7 +148,7 @@ impl Asked {
         let (body, place) = if body.is_end_stream() {
             (Json::EMPTY_OBJECT, tenant.uploads.take(1)?)
         } else {
-            let (text, place) = tenant.uploads.read_json(&head.headers, body).await?;
+            let (text, place) = tenant.uploads.read_json(&head.headers, body, max_body).await?;
             (Json::parse(text)?, place)
         };
         if !body.is_object() {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::host::{Host, Session, SessionOptions};
 use crate::http::{Caller, Uploads};
 use crate::model::{Capabilities, Error, ErrorKind, Json, lock};
+use crate::voice::Voices;
 
 const MAX_HANDLES: usize = 1024;
 
@@ -18,19 +19,26 @@ pub(super) struct Tenant {
     /// For what belongs to no session.
     pub(super) own: Session,
     pub(super) uploads: Uploads,
+    pub(super) voices: Option<Voices>,
     options: SessionOptions,
     /// By id, each with its last use.
     handles: Mutex<HashMap<String, (Session, Instant)>>,
 }
 
 impl Tenant {
-    pub(super) fn new(host: &Host, caller: &Caller, session_timeout: Duration) -> Arc<Tenant> {
+    pub(super) fn new(
+        host: &Host,
+        caller: &Caller,
+        voices: Option<Voices>,
+        session_timeout: Duration,
+    ) -> Arc<Tenant> {
         let questions = Capabilities::from_mcp(json!({ "elicitation": { "form": {}, "url": {} } }).into());
         let options =
             SessionOptions::new().principal(&caller.name).capabilities(questions.unwrap_or_default());
         let options = if caller.is_operator { options.operator() } else { options };
         let own = host.session_with(options.clone());
-        let tenant = Arc::new(Tenant { own, uploads: Uploads::new(), options, handles: Mutex::default() });
+        let tenant =
+            Arc::new(Tenant { own, uploads: Uploads::new(), voices, options, handles: Mutex::default() });
         tokio::spawn(drop_idle(Arc::downgrade(&tenant), session_timeout));
         tenant
     }
@@ -53,7 +61,12 @@ impl Tenant {
         }
     }
 
-    fn handle(&self, id: &str) -> Result<Session, Error> {
+    /// One without an id, which shares nothing with any other.
+    pub(super) fn fresh(&self) -> Session {
+        self.own.host().session_with(self.options.clone())
+    }
+
+    pub(super) fn handle(&self, id: &str) -> Result<Session, Error> {
         Session::named(self.own.host(), id, self.options.clone())
     }
 

@@ -12,6 +12,7 @@ use super::init::Language;
 use super::stderr::{self, LogFilter};
 use crate::config::{HostConfig, Protocol, ServerConfig, state_root};
 use crate::crypto;
+use crate::export::Format;
 use crate::model::Error;
 use crate::model::names::to_server_name;
 
@@ -112,6 +113,9 @@ pub(super) struct List {
     /// Print the definitions as MCP has them
     #[arg(long)]
     pub(super) json: bool,
+    /// Print the tools as a JSON list that this provider accepts
+    #[arg(long, conflicts_with = "json")]
+    pub(super) format: Option<Format>,
     #[command(flatten)]
     pub(super) source: Source,
 }

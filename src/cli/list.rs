@@ -27,7 +27,13 @@ pub(super) async fn run(args: List) -> Result<Status, Error> {
     }
     super::check::name_unsandboxed(&host);
     let session = host.session();
-    let listing = if args.json { as_json(&session).await.to_string() } else { as_text(&session).await };
+    let listing = match args.format {
+        Some(format) => {
+            Json::array(session.tools().await.iter().map(|tool| format.definition(tool))).to_string()
+        }
+        None if args.json => as_json(&session).await.to_string(),
+        None => as_text(&session).await,
+    };
     let written = Stdout::new().line(&listing).await;
     host.shutdown().await;
     written.map(|()| status)

@@ -43,6 +43,7 @@ impl From<&Error> for Status {
             | ErrorKind::NotFound
             | ErrorKind::InvalidInput
             | ErrorKind::NotAllowed
+            | ErrorKind::NotVoiceOwner
             | ErrorKind::AlreadyAnswered
             | ErrorKind::Conflict => Status::Mistake,
             ErrorKind::Cancelled => Status::Interrupted,

@@ -124,7 +124,7 @@ fn summarize(entry: &Json) -> String {
 }
 
 fn operator() -> Actor {
-    Actor { name: Principal::LOCAL.to_owned(), is_operator: true }
+    Actor { name: Principal::LOCAL.to_owned(), is_operator: true, is_voice_owner: false }
 }
 
 /// The ledger that the flags name. Without any, that of ./toolbay.toml; and all of the user's if there is no such file,

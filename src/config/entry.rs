@@ -51,6 +51,7 @@ const SERVER_KEYS: &[&str] = &[
     "include",
     "exclude",
     "intercept",
+    "sampling",
 ];
 
 impl Dialect {
@@ -105,6 +106,13 @@ pub(super) fn read(
         config = reader.setting(config, field)?;
     }
     Ok(ServerConfig { defect: reader.defect, ..config })
+}
+
+pub(super) fn variable_name<'a>(variable: Field<'a>) -> Result<&'a str, Error> {
+    if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
+        return Err(variable.error(format!("{:?} cannot be a variable's name", variable.key)));
+    }
+    Ok(variable.key)
 }
 
 struct Reader<'a> {
@@ -164,11 +172,8 @@ impl<'a> Reader<'a> {
     fn setting(&mut self, config: ServerConfig, field: Field<'_>) -> Result<ServerConfig, Error> {
         Ok(match field.key {
             "env" => field.table()?.into_iter().try_fold(config, |mut config, variable| {
-                if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
-                    return Err(variable.error(format!("{:?} cannot be a variable's name", variable.key)));
-                }
-                config.origin.env.push((variable.key.to_owned(), variable.scalar()?.to_owned()));
-                Ok(config.env(variable.key, self.expand(variable)?))
+                config.origin.env.push((variable_name(variable)?.to_owned(), variable.scalar()?.to_owned()));
+                self.expand(variable).map(|value| config.env(variable.key, value))
             })?,
             "headers" => field.table()?.into_iter().try_fold(config, |config, header| {
                 self.expand(header).map(|value| config.header(header.key, value))
@@ -213,6 +218,7 @@ impl<'a> Reader<'a> {
             "approvers" => config.approvers(super::ledger::approvers(field)?),
             "approval_expiry" => config.approval_expiry(field.duration()?),
             "max_waiting" => config.max_waiting(field.count()?),
+            "sampling" => config.sampling(field.text()?),
             "intercept" => config.intercept(field.texts()?),
             _ => config,
         })

@@ -3,13 +3,16 @@
 use super::entry::{self, Dialect};
 use super::tree::{Document, Field, Node};
 use super::vars::{self, Unset};
-use super::{DeclaredTools, HostConfig, Principal, Webhook};
+use super::{DeclaredTools, HostConfig, ModelConfig, Principal, VoiceConfig, Webhook};
 use crate::model::names::is_plain;
 use crate::model::{CALLER, Error, ErrorKind, OPERATOR};
 
 const TOP_KEYS: &[&str] = &[
     "servers",
     "commands",
+    "models",
+    "voice",
+    "portable_tools",
     "principals",
     "allowed_hosts",
     "session_timeout",
@@ -37,6 +40,11 @@ pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error
                     config.servers.push(entry::read(table.key, table, dialect, &mut config.warnings)?);
                 }
             }
+            "models" => {
+                config.models = field.table()?.into_iter().map(ModelConfig::read).collect::<Result<_, _>>()?
+            }
+            "voice" => config.voice = Some(VoiceConfig::read(field)?),
+            "portable_tools" => config.has_portable_tools = field.flag()?,
             "principals" => {
                 for table in field.table()? {
                     let principal = principal(table, &config.http.principals)?;
@@ -55,7 +63,8 @@ pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error
             _ => return Err(field.unknown(TOP_KEYS)),
         }
     }
-    config.warnings.extend(config.ledger.webhook.as_ref().and_then(|webhook| webhook.defect.clone()));
+    let defects: Vec<_> = config.endpoints().filter_map(|endpoint| endpoint.defect.clone()).collect();
+    config.warnings.extend(defects);
     warn_of_unknown_approvers(&mut config);
     // A host may serve declared tools alone, but a file that says nothing at all is a mistake.
     if fields.is_empty() {

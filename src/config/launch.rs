@@ -13,6 +13,8 @@ pub(crate) enum Launch {
     Remote(String),
     /// A process for each call.
     Command(Box<CommandTool>),
+    /// GitHub Copilot's runtime, which offers models and no tools.
+    Copilot(Vec<OsString>),
 }
 
 #[derive(Clone, PartialEq)]

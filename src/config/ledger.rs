@@ -1,10 +1,9 @@
 //! The settings of the ledger, and of what waits in it.
 
-use std::fmt;
 use std::time::Duration;
 
+use super::endpoint::Endpoint;
 use super::tree::Field;
-use super::vars::{self, Unset};
 use crate::model::names::is_plain;
 use crate::model::{Error, OPERATOR};
 
@@ -88,68 +87,36 @@ pub(super) fn approvers<'a>(field: Field<'a>) -> Result<Vec<&'a str>, Error> {
 }
 
 /// An address to which each new [`Receipt`](crate::Receipt) is posted as JSON. It needs the `http` feature.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
-pub struct Webhook {
-    pub(crate) url: String,
-    pub(crate) headers: Vec<(String, String)>,
-    /// The variables that it was read from, which no tool may see.
-    pub(crate) variables: Vec<String>,
-    /// Why it cannot be used. Its receipts then wait for a host that can.
-    pub(crate) defect: Option<String>,
-}
+pub struct Webhook(pub(crate) Endpoint);
 
 impl Webhook {
     /// Takes an `http` or `https` URL.
     pub fn new(url: impl Into<String>) -> Webhook {
-        Webhook { url: url.into(), ..Webhook::default() }
+        Webhook(Endpoint::new(url))
     }
 
     /// Adds a header to every request.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Webhook {
-        self.headers.push((name.into(), value.into()));
+        self.0.headers.push((name.into(), value.into()));
         self
     }
 
     /// A URL, or a table.
     pub(super) fn read(given: Field<'_>) -> Result<Webhook, Error> {
-        let mut webhook = Webhook::default();
+        let mut endpoint = Endpoint::default();
         let fields =
             if given.text().is_ok() { vec![Field { key: "url", ..given }] } else { given.table()? };
-        for field in fields {
-            match field.key {
-                "url" => webhook.url = webhook.expand(field)?,
-                "headers" => {
-                    for header in field.table()? {
-                        let value = webhook.expand(header)?;
-                        webhook = webhook.header(header.key, value);
-                    }
-                }
-                _ => return Err(field.unknown(WEBHOOK_KEYS)),
+        for &field in &fields {
+            if !WEBHOOK_KEYS.contains(&field.key) {
+                return Err(field.unknown(WEBHOOK_KEYS));
             }
+            endpoint.read(field, "`webhook`")?;
         }
-        if webhook.defect.is_none()
-            && !webhook.url.starts_with("http://")
-            && !webhook.url.starts_with("https://")
-        {
+        if fields.iter().all(|field| field.key != "url") {
             return Err(given.error("`webhook` needs a URL that starts with http:// or https://"));
         }
-        Ok(webhook)
-    }
-
-    fn expand(&mut self, field: Field<'_>) -> Result<String, Error> {
-        self.variables.extend(vars::names_in(field.scalar()?));
-        let expanded = vars::expand(field.scalar()?, &|name| vars::lookup(name, &field.document.folder));
-        Ok(expanded.unwrap_or_else(|Unset(name)| {
-            self.defect = Some(format!("{}: `webhook` uses ${{{name}}}, which is not set", field.place()));
-            String::new()
-        }))
-    }
-}
-
-/// Leaves out the URL and the headers, which may be secrets.
-impl fmt::Debug for Webhook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Webhook").finish_non_exhaustive()
+        Ok(Webhook(endpoint))
     }
 }

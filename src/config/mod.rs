@@ -2,10 +2,12 @@
 
 mod client;
 mod command;
+mod endpoint;
 mod entry;
 mod file;
 mod launch;
 mod ledger;
+mod model;
 mod sandbox;
 mod server;
 mod source;
@@ -13,6 +15,7 @@ mod surroundings;
 mod toml;
 mod tree;
 mod vars;
+mod voice;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -20,15 +23,20 @@ use std::time::Duration;
 
 pub use self::command::CommandTool;
 pub(crate) use self::command::{Piece, Word};
+pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::launch::{Launch, Program};
 pub use self::launch::{Protocol, Share};
 pub(crate) use self::ledger::LedgerConfig;
 pub use self::ledger::{DeclaredTools, Webhook};
+pub(crate) use self::model::Copilot;
+pub use self::model::ModelConfig;
 pub use self::sandbox::Sandbox;
 pub use self::server::ServerConfig;
 use self::surroundings::Surroundings;
 pub(crate) use self::surroundings::{cache_folder, state_root};
-use crate::model::names::{SEPARATOR, is_server_name, to_server_name};
+pub use self::voice::OpenAiVoice;
+pub(crate) use self::voice::VoiceConfig;
+use crate::model::names::{SEPARATOR, did_you_mean, is_server_name, to_server_name};
 use crate::model::{Error, ErrorKind};
 
 /// The servers of a [`Host`](crate::Host), in the order in which their tools are listed.
@@ -36,6 +44,10 @@ use crate::model::{Error, ErrorKind};
 #[must_use]
 pub struct HostConfig {
     pub(crate) servers: Vec<ServerConfig>,
+    pub(crate) models: Vec<ModelConfig>,
+    pub(crate) voice: Option<VoiceConfig>,
+    /// Whether MCP clients get exported names and schemas.
+    pub(crate) has_portable_tools: bool,
     pub(crate) warnings: Vec<String>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) http: HttpConfig,
@@ -92,6 +104,12 @@ impl HostConfig {
         self
     }
 
+    /// Adds a model.
+    pub fn model(mut self, model: ModelConfig) -> HostConfig {
+        self.models.push(model);
+        self
+    }
+
     /// A folder for what the host keeps between runs. It holds the ledger, without which no call can be recorded, and
     /// servers' catalogs, so that a server need not start until it is called.
     pub fn state_dir(self, folder: impl Into<PathBuf>) -> HostConfig {
@@ -139,6 +157,18 @@ impl HostConfig {
         &self.warnings
     }
 
+    fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        let webhook = self.ledger.webhook.iter().map(|webhook| &webhook.0);
+        let voice = self.voice.iter().map(|voice| &voice.provider.endpoint);
+        self.models.iter().map(|model| &model.endpoint).chain(voice).chain(webhook)
+    }
+
+    /// The variables that no child inherits.
+    pub(crate) fn secret_variables(&self) -> Vec<String> {
+        let tokens = self.http.principals.iter().flat_map(|principal| &principal.variables);
+        tokens.chain(self.endpoints().flat_map(|endpoint| &endpoint.variables)).cloned().collect()
+    }
+
     /// The servers, each with what it needs to know of the host around it.
     pub(crate) fn into_servers(self) -> Result<Vec<ServerConfig>, Error> {
         for (position, server) in self.servers.iter().enumerate() {
@@ -148,6 +178,15 @@ impl HostConfig {
                     ErrorKind::Config,
                     format!("two servers are named `{}`", server.name),
                 ));
+            }
+            let is_known = |name: &&String| self.models.iter().any(|model| model.own_name(name).is_some());
+            if let Some(name) = server.sampling.as_ref().filter(|name| !is_known(name)) {
+                let suggestion = did_you_mean(name, self.models.iter().map(|model| &*model.name));
+                let message = format!(
+                    "server `{}`: `sampling` names `{name}`, which is no model{suggestion}",
+                    server.name
+                );
+                return Err(Error::new(ErrorKind::Config, message));
             }
         }
         let writable = |server: &ServerConfig| {
@@ -164,14 +203,8 @@ impl HostConfig {
         secret_files.sort();
         secret_files.dedup();
         let surroundings = Surroundings {
+            secret_variables: self.secret_variables(),
             state_dir: self.state_dir.map(|folder| std::path::absolute(&folder).unwrap_or(folder)),
-            secret_variables: self
-                .http
-                .principals
-                .iter()
-                .flat_map(|principal| principal.variables.clone())
-                .chain(self.ledger.webhook.into_iter().flat_map(|webhook| webhook.variables))
-                .collect(),
             secret_files,
             writable: self.servers.iter().flat_map(writable).collect(),
         };

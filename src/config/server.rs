@@ -11,7 +11,7 @@ use crate::model::names::{Globs, SEPARATOR};
 use crate::model::{Error, ErrorKind, OPERATOR};
 
 /// Longer durations are cut to this, so that adding one to the clock cannot overflow.
-const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+pub(super) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
 /// How to run one server. Most methods are the `toolbay.toml` key of the same name.
 ///
@@ -44,6 +44,7 @@ pub struct ServerConfig {
     pub(crate) exclude: Globs,
     pub(crate) retry: Globs,
     pub(crate) intercept: Globs,
+    pub(crate) sampling: Option<String>,
     pub(crate) approve: Globs,
     pub(crate) approvers: Vec<String>,
     pub(crate) approval_expiry: Duration,
@@ -152,6 +153,7 @@ impl ServerConfig {
             exclude: Globs::default(),
             retry: Globs::default(),
             intercept: Globs::default(),
+            sampling: None,
             approve: Globs::default(),
             approvers: vec![OPERATOR.to_owned()],
             approval_expiry: DAY,
@@ -302,6 +304,11 @@ impl ServerConfig {
     /// also matches `SERVER__TOOL`.
     pub fn intercept(self, globs: impl IntoIterator<Item = impl AsRef<str>>) -> ServerConfig {
         ServerConfig { intercept: Globs::new(globs), ..self }
+    }
+
+    /// The host's [model](crate::HostConfig::model) that answers this server's sampling when its caller cannot.
+    pub fn sampling(self, model: impl Into<String>) -> ServerConfig {
+        ServerConfig { sampling: Some(model.into()), ..self }
     }
 
     /// Tools that do not run until someone allows the call. The host needs a

@@ -2,9 +2,11 @@
 //! restarts are the manager's, and so the same for all.
 
 mod command;
+mod copilot;
 mod framed;
 mod mcp;
 pub(crate) mod native;
+mod pipes;
 mod protomcp;
 
 use std::path::Path;
@@ -15,6 +17,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+pub(crate) use self::copilot::CREATE_SESSION;
 pub(crate) use self::native::NativeDriver;
 use crate::config::{Launch, Program, Protocol, ServerConfig};
 use crate::model::{
@@ -166,6 +169,9 @@ impl Connection {
                     Protocol::Mcp => mcp::launch(plan, start).await,
                     Protocol::Protomcp => protomcp::launch(plan, start).await,
                 }
+            }
+            Launch::Copilot(argv) => {
+                copilot::launch(runtime::plan(&config, &Program::Argv(argv.clone()))?, start).await
             }
             Launch::Remote(url) => mcp::connect(url, start),
             Launch::Command(tool) => command::prepare(tool, start),

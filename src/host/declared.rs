@@ -69,7 +69,7 @@ impl Declarations {
     }
 }
 
-fn parse_one(entry: &Json) -> Result<Declared, Error> {
+pub(super) fn parse_one(entry: &Json) -> Result<Declared, Error> {
     let ([name, description, parameters, approve, result_schema], repeated) = entry.pick_checked(KEYS);
     // Runtimes add keys of their own, but a slip for `approve` must not turn it off in silence.
     let slip =

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::index::{Index, Member};
+use crate::chat::Models;
 use crate::config::ServerConfig;
 use crate::manager::{Bulletin, Manager, Server, ServerEvent};
 use crate::model::{Error, lock};
@@ -16,6 +17,7 @@ const LISTING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Directory {
     pub(super) bulletin: Arc<Bulletin>,
+    pub(super) models: Models,
     cache: Mutex<Cache>,
 }
 
@@ -28,7 +30,11 @@ struct Cache {
 
 impl Directory {
     pub(super) fn new() -> Directory {
-        Directory { bulletin: Arc::new(Bulletin::new(256)), cache: Mutex::default() }
+        Directory {
+            bulletin: Arc::new(Bulletin::new(256)),
+            models: Models::default(),
+            cache: Mutex::default(),
+        }
     }
 
     pub(super) fn manager_for(&self, config: ServerConfig) -> Manager {

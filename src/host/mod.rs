@@ -4,11 +4,14 @@ mod declared;
 mod desk;
 mod directory;
 mod events;
+mod exported;
 mod index;
 mod lookup;
 mod pipeline;
 mod records;
 mod session;
+mod settle;
+mod transcript;
 mod updates;
 mod view;
 mod visibility;
@@ -17,14 +20,18 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::{join, join_all};
+use tokio_util::sync::CancellationToken;
 
 use self::desk::Desk;
 use self::directory::Directory;
 pub use self::events::{SessionEvent, SessionEvents};
 pub use self::records::Pending;
 pub use self::session::{Session, SessionOptions};
+pub(crate) use self::settle::Begun;
+pub use self::transcript::Messages;
 pub use self::updates::{Update, Updates};
 pub(crate) use self::view::new_caller;
+use crate::chat::Models;
 use crate::config::{HostConfig, ServerConfig};
 use crate::ledger::{Ledger, Reach};
 use crate::manager::Manager;
@@ -42,6 +49,7 @@ struct Owner {
     directory: Arc<Directory>,
     desk: Arc<Desk>,
     managers: Mutex<Vec<Manager>>,
+    has_portable_tools: bool,
     /// The configuration that was asked for last, or `None` once the host has shut down. Held while the set
     /// of servers changes.
     wanted: tokio::sync::Mutex<Option<Vec<ServerConfig>>>,
@@ -50,6 +58,7 @@ struct Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.desk.close();
+        self.directory.models.set(&HostConfig::new());
     }
 }
 
@@ -70,11 +79,18 @@ impl Host {
     fn with_reach(config: HostConfig, reach: Reach) -> Result<Host, Error> {
         let directory = Arc::new(Directory::new());
         let ledger = Ledger::new(config.state_dir.as_deref(), config.ledger.clone());
-        let servers = config.into_servers()?;
+        let servers = config.clone().into_servers()?;
+        directory.models.set(&config);
         let managers: Vec<_> = servers.iter().cloned().map(|server| directory.manager_for(server)).collect();
         directory.set_servers(&managers);
         let desk = Desk::open(ledger, directory.clone(), reach);
-        Ok(Host(Arc::new(Owner { directory, desk, managers: managers.into(), wanted: Some(servers).into() })))
+        Ok(Host(Arc::new(Owner {
+            directory,
+            desk,
+            managers: managers.into(),
+            has_portable_tools: config.has_portable_tools,
+            wanted: Some(servers).into(),
+        })))
     }
 
     /// Starts every server at once and waits for them. Returns the first failure, if any; the other servers
@@ -120,14 +136,14 @@ impl Host {
     ///
     /// A later call supersedes the starts that this one is still waiting for.
     pub async fn reconfigure(&self, config: HostConfig) -> Result<(), Error> {
-        let settings = config.ledger.clone();
-        let servers = config.into_servers()?;
-        self.0.desk.ledger.change_settings(settings);
+        let servers = config.clone().into_servers()?;
+        self.0.desk.ledger.change_settings(config.ledger.clone());
         let mut last_wanted = self.0.wanted.lock().await;
         let Some(earlier) = last_wanted.as_mut().map(|wanted| std::mem::replace(wanted, servers.clone()))
         else {
             return Err(Error::new(ErrorKind::Unavailable, "the host has shut down"));
         };
+        self.models().set(&config);
         let (mut managers, mut reloads) = (Vec::new(), Vec::new());
         for wanted in servers {
             let manager =
@@ -148,6 +164,7 @@ impl Host {
     pub async fn shutdown(&self) {
         *self.0.wanted.lock().await = None;
         self.0.desk.shut_down(join_all(self.servers().iter().map(Manager::stop))).await;
+        self.models().stop().await;
     }
 
     /// What the configuration and the servers' catalogs disagree on, such as a name that two servers want.
@@ -157,6 +174,25 @@ impl Host {
 
     pub(crate) fn idle_approvals(&self) -> Vec<String> {
         self.0.directory.index().idle_approvals()
+    }
+
+    /// Spawns work that is told when the host begins to shut down, and then gets a moment to finish.
+    pub(crate) fn run_until_shutdown<F>(&self, work: impl FnOnce(CancellationToken) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.0.desk.spawn_tracked(work);
+    }
+
+    pub(crate) fn models(&self) -> &Models {
+        &self.0.directory.models
+    }
+
+    /// The options of an MCP client's session.
+    pub(crate) fn mcp_options(&self, principal: &str) -> SessionOptions {
+        SessionOptions { is_portable: self.0.has_portable_tools, ..SessionOptions::new() }
+            .principal(principal)
+            .joining_retries()
     }
 
     pub(crate) fn ledger(&self) -> &Ledger {

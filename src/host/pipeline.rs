@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures_util::FutureExt;
 use tokio_util::sync::DropGuard;
 
 use super::desk::{Recording, binding};
@@ -66,10 +67,13 @@ impl Pipeline<'_> {
         })
     }
 
-    async fn run(&self, request: Request) -> Result<Ending, Error> {
+    async fn run(&self, mut request: Request) -> Result<Ending, Error> {
         // Boxed, like middleware and the ledger below, to keep the future of a plain tool call small.
         if request.method != Method::CallTool {
             return Box::pin(self.fetch(request)).await;
+        }
+        if self.clearance.is_none() && self.view.options.is_portable {
+            request = Box::pin(self.view.own_request(request)).await;
         }
         if self.clearance.is_none()
             && (request.id.is_some() || self.view.options.id.is_some())
@@ -301,7 +305,14 @@ impl Pipeline<'_> {
         } else {
             self.view.server_of(member)?
         };
-        server.exchange(request, &Audience { on_visibility: Some(&apply), ..audience }).await
+        let sampler = member.config.sampling.as_ref().map(|model| {
+            move |params| {
+                let conversation = self.view.directory.models.conversation(model);
+                async move { conversation?.sample(params).await }.boxed()
+            }
+        });
+        let sampler = sampler.as_ref().map(|sampler| sampler as _);
+        server.exchange(request, &Audience { on_visibility: Some(&apply), sampler, ..audience }).await
     }
 
     fn change_visibility(&self, actor: &Member, change: &Visibility) {

@@ -5,7 +5,7 @@ use super::updates::Updates;
 use super::{Session, desk};
 use crate::call::Call;
 use crate::ledger::{Listing, Live, News, Standing, Topic};
-use crate::model::{CallRecord, Capabilities, Decision, Error, Json, Receipt, Request};
+use crate::model::{Actor, CallRecord, Capabilities, Decision, Error, Json, Receipt, Request};
 
 /// One page of open receipts, oldest first.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -82,7 +82,19 @@ impl Session {
     /// [`Expired`]: crate::ErrorKind::Expired
     /// [`InvalidInput`]: crate::ErrorKind::InvalidInput
     pub async fn answer(&self, receipt: &str, decision: Decision) -> Result<CallRecord, Error> {
-        let (id, actor) = (receipt.to_owned(), self.view.actor());
+        self.answer_as(self.view.actor(), receipt, decision).await
+    }
+
+    pub(crate) async fn answer_for_voice(
+        &self,
+        receipt: &str,
+        decision: Decision,
+    ) -> Result<CallRecord, Error> {
+        self.answer_as(Actor { is_voice_owner: true, ..self.view.actor() }, receipt, decision).await
+    }
+
+    async fn answer_as(&self, actor: Actor, receipt: &str, decision: Decision) -> Result<CallRecord, Error> {
+        let id = receipt.to_owned();
         self.view.desk.ledger.write(move |books| books.answer(&id, &actor, &decision)).await
     }
 

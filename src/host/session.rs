@@ -28,6 +28,8 @@ pub struct SessionOptions {
     pub(crate) knows_tasks: bool,
     /// List tools whether or not they are enabled, for clients whose list may not depend on their calls.
     pub(crate) has_fixed_list: bool,
+    /// Its client knows tools by their exported names.
+    pub(super) is_portable: bool,
 }
 
 impl SessionOptions {
@@ -94,17 +96,22 @@ impl Session {
 
     /// Puts the session in the ledger if it is not there, with `tools` in place of any that it had.
     pub(crate) async fn store(&self, tools: Option<Json>) -> Result<(), Error> {
-        let unnamed = || Error::new(ErrorKind::InvalidInput, "only a session with an id can declare tools");
-        let name = self.id().map(|id| self.view.call_name(id)).ok_or_else(unnamed)?;
-        if let Some(tools) = tools.clone().filter(|tools| *tools != Json::EMPTY_LIST) {
-            Declarations::parse(tools)?.check_against(&*self.view.listing().await)?;
-        }
+        let name = self.stored_name()?;
+        self.check_declarations(tools.clone().unwrap_or(Json::EMPTY_LIST)).await?;
         let write = self
             .view
             .desk
             .ledger
             .write(move |books| books.open_session(&name.principal, &name.session, tools.as_ref()));
         self.set_declared(write.await?)
+    }
+
+    pub(crate) async fn check_declarations(&self, tools: Json) -> Result<Vec<Tool>, Error> {
+        let declarations = Declarations::parse(tools)?;
+        if declarations.tools().next().is_some() {
+            declarations.check_against(&*self.view.listing().await)?;
+        }
+        Ok(declarations.tools().cloned().collect())
     }
 
     /// Fails if the ledger has no such session. Another host may have changed its tools.
@@ -117,6 +124,10 @@ impl Session {
                 .read(move |books| books.declared_tools(&name.principal, &name.session))
                 .await?,
         )
+    }
+
+    pub(crate) fn principal(&self) -> String {
+        self.view.actor().name
     }
 
     /// Whether there is another handle on it, or a call of it.
@@ -146,6 +157,12 @@ impl Session {
 
     /// One tool, starting only the servers that could offer it. The error is the one that a call would get.
     pub async fn tool(&self, name: &str) -> Result<Tool, Error> {
+        let exported = if self.is_portable() && crate::export::is_altered(name) {
+            self.view.exported_as(name).await
+        } else {
+            None
+        };
+        let name = exported.as_ref().map_or(name, Tool::name);
         if let Some(declared) = self.view.declared().get(name) {
             return Ok(declared.tool.clone());
         }

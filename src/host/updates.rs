@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::desk::Desk;
 use super::view::View;
 use crate::ledger::{CallName, Live, News, Topic, Watch};
-use crate::model::{CallRecord, Error, LogRecord, Progress, StreamHeader};
+use crate::model::{CallRecord, Error, LogRecord, Progress, StreamHeader, Turn};
 
 /// Something that happened to one of a session's recorded calls.
 ///
@@ -30,6 +30,8 @@ pub enum Update {
     Progress(String, Progress),
     /// The tool of the call with this id logged a message.
     Log(String, LogRecord),
+    /// A turn of its voice session has grown or ended.
+    Turn(Turn),
     /// A piece of a streamed result. Text is cut between characters.
     #[non_exhaustive]
     Chunk {
@@ -119,6 +121,7 @@ impl Updates {
             News::Live(call, live) => self.ready.extend(match live {
                 Live::Progress(progress) => Some(Update::Progress(call.to_string(), progress)),
                 Live::Log(record) => Some(Update::Log(call.to_string(), record)),
+                Live::Turn(turn) => Some(Update::Turn(turn)),
                 Live::Chunk { header, offset, bytes } => {
                     Some(Update::Chunk { call: call.to_string(), header, offset, bytes })
                 }

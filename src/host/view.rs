@@ -58,7 +58,7 @@ impl View {
 
     pub(super) fn actor(&self) -> Actor {
         let name = self.options.principal.as_deref().unwrap_or_default().to_owned();
-        Actor { name, is_operator: self.options.is_operator }
+        Actor { name, is_operator: self.options.is_operator, is_voice_owner: false }
     }
 
     pub(super) fn call_name(&self, id: &str) -> CallName {

@@ -27,10 +27,11 @@ pub(super) struct Guard {
 }
 
 pub(super) async fn admit(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
+    // With the fields that OpenAI's clients look for.
     let refusal = |message: &str| {
         (
             [(header::CONTENT_TYPE, "application/json")],
-            json!({ "error": { "code": "not-allowed", "message": message } }).to_string(),
+            json!({ "error": { "code": "not-allowed", "message": message, "type": "authentication_error", "param": null } }).to_string(),
         )
     };
     if let Err(why) = guard.check_site(request.headers()) {

@@ -25,6 +25,7 @@ use crate::config::HostConfig;
 use crate::host::Host;
 use crate::mcp::http::Endpoint;
 use crate::model::{Error, ErrorKind};
+use crate::voice::Voices;
 
 const MAX_CONNECTIONS: usize = 16_384;
 /// How long clients get to read their last responses.
@@ -45,6 +46,7 @@ pub(crate) struct Server {
     guard: Arc<Guard>,
     token_file: Option<PathBuf>,
     session_timeout: Duration,
+    voices: Option<Voices>,
 }
 
 impl Server {
@@ -76,6 +78,7 @@ impl Server {
             address,
             guard,
             token_file,
+            voices: Voices::configured(config),
             session_timeout: config.http.session_timeout.unwrap_or(SESSION_TIMEOUT),
         })
     }
@@ -99,7 +102,7 @@ impl Server {
         );
         let routes = mcp
             .routes()
-            .merge(crate::api::routes(&host, callers, self.session_timeout))
+            .merge(crate::api::routes(&host, callers, self.voices, self.session_timeout))
             .layer(middleware::from_fn_with_state(self.guard, guard::admit))
             .route("/healthz", routing::get("ok\n"));
 

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::model::limits::{KIB, MAX_MESSAGE, STALL, Size};
+use crate::model::limits::{KIB, STALL, Size};
 
 /// Requests in flight, each counted once for every `SLOT_BYTES` of its size.
 const SLOTS: usize = 8192;
@@ -29,6 +29,7 @@ impl Uploads {
         &self,
         headers: &HeaderMap,
         body: Body,
+        limit: usize,
     ) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
         // A web page can post any other type without asking first.
         let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
@@ -38,23 +39,23 @@ impl Uploads {
                 "the Content-Type must be application/json".to_owned(),
             ));
         }
-        timeout(STALL, self.read(body)).await.unwrap_or_else(|_| {
+        timeout(STALL, self.read(body, limit)).await.unwrap_or_else(|_| {
             Err((StatusCode::REQUEST_TIMEOUT, "the body was too slow to arrive".to_owned()))
         })
     }
 
-    async fn read(&self, body: Body) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
+    async fn read(&self, body: Body, limit: usize) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
         let (mut text, mut slots, mut pieces) = (BytesMut::new(), self.take(1)?, body.into_data_stream());
         while let Some(piece) = pieces.next().await {
             let piece =
                 piece.map_err(|error| (StatusCode::BAD_REQUEST, format!("cannot read the body: {error}")))?;
-            if text.len() + piece.len() > MAX_MESSAGE {
+            if text.len() + piece.len() > limit {
                 // A client that is still sending would miss the refusal.
                 drop((text, slots));
                 while let Some(Ok(_)) = pieces.next().await {}
                 return Err((
                     StatusCode::PAYLOAD_TOO_LARGE,
-                    format!("the message is over the limit of {}", Size::of(MAX_MESSAGE)),
+                    format!("the message is over the limit of {}", Size::of(limit)),
                 ));
             }
             text.extend_from_slice(&piece);

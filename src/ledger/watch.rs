@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::books::Books;
 use crate::call::mailbox::{Receiver, Sender, mailbox};
 use crate::model::limits::{MAX_WHOLE_RESULT, MIB};
-use crate::model::{Error, LogRecord, Progress, StreamEnd, StreamHeader, Visibility, lock};
+use crate::model::{Error, LogRecord, Progress, StreamEnd, StreamHeader, Turn, Visibility, lock};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
@@ -50,6 +50,8 @@ pub(crate) enum Live {
     },
     /// It cannot go on for now: it cannot start, or its outcome cannot be recorded.
     Stalled(Error),
+    /// From a voice session, and no call.
+    Turn(Turn),
 }
 
 #[derive(Default)]
@@ -94,6 +96,7 @@ impl Watchers {
             (Live::Chunk { bytes, .. }, Topic::Call(_)) => (bytes.len(), MAX_WHOLE_RESULT),
             (Live::Chunk { bytes, .. }, _) => (bytes.len(), 4 * MIB),
             (Live::Progress(Progress { message, .. }) | Live::Detached(message), _) => (message.len(), 0),
+            (Live::Turn(turn), _) => (turn.text.len(), 4 * MIB),
             (Live::Log(record), _) => (record.weight(), 0),
             (Live::Visibility(change), _) => (change.weight(), 0),
             (Live::Stream(_) | Live::End { .. } | Live::Stalled(_), _) => (0, MAX_WHOLE_RESULT + MIB),

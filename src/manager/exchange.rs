@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::{BoxFuture, join_all};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::Clock;
@@ -33,11 +34,22 @@ pub(crate) struct Audience<'a> {
     pub(crate) gate: Option<&'a (dyn Fn() -> Result<(), Error> + Sync)>,
     /// The process to prefer, while it lives.
     pub(crate) lease: Option<&'a Lease>,
+    /// Answers the sampling that the caller cannot.
+    pub(crate) sampler: Option<&'a Sampler<'a>>,
 }
+
+type Sampler<'a> = dyn Fn(Json) -> BoxFuture<'static, Result<Json, Error>> + Sync + 'a;
 
 impl<'a> Audience<'a> {
     pub(crate) fn of(responder: &'a Responder) -> Audience<'a> {
-        Audience { responder, wants_whole: false, on_visibility: None, gate: None, lease: None }
+        Audience {
+            responder,
+            wants_whole: false,
+            on_visibility: None,
+            gate: None,
+            lease: None,
+            sampler: None,
+        }
     }
 }
 
@@ -62,7 +74,13 @@ impl Server {
         if request.idempotency_key.is_empty() {
             request.idempotency_key = idempotency_key();
         }
+        let may_ask = request.method.may_ask();
+        let capabilities = request.capabilities.clone().filter(|_| may_ask).unwrap_or_default();
+        if may_ask && audience.sampler.is_some() {
+            request.capabilities = Some(capabilities.with_all_sampling());
+        }
         let mut exchange = Exchange {
+            capabilities,
             server: self,
             audience,
             request: Arc::new(request),
@@ -113,6 +131,8 @@ struct Exchange<'a> {
     server: &'a Server,
     audience: &'a Audience<'a>,
     request: Arc<Request>,
+    /// What the caller itself can answer.
+    capabilities: Capabilities,
     config: Arc<ServerConfig>,
     timeout: Duration,
     clock: Clock,
@@ -134,6 +154,8 @@ struct Run {
     stream: Option<Stream>,
     pauses: Vec<Waiting>,
     collector: Collector,
+    /// The model's answers to the latest batch of requests.
+    sampled: Vec<Answer>,
     refusals: usize,
     /// Held while there are pauses.
     seat: Option<WaitingSeat>,
@@ -148,7 +170,7 @@ struct Stream {
 
 struct Waiting {
     keys: Vec<String>,
-    /// The rest of the batch: requests that the caller could not be asked.
+    /// The rest of the batch: requests that the caller could not be asked, refused or answered by a model.
     refused: Vec<Answer>,
     _open: OpenPause,
 }
@@ -175,6 +197,7 @@ impl Exchange<'_> {
             stream: None,
             pauses: Vec::new(),
             collector: Collector::default(),
+            sampled: Vec::new(),
             refusals: 0,
             seat: None,
         };
@@ -198,6 +221,9 @@ impl Exchange<'_> {
             };
             let ending = match incoming {
                 Incoming::Server(message) => {
+                    if let (CallMessage::Ask(requests), Some(sampler)) = (&message, self.audience.sampler) {
+                        run.sampled = Box::pin(self.sample(requests, sampler)).await?;
+                    }
                     self.handle(message, &mut run).map_err(|error| self.blame(error))
                 }
                 Incoming::Answered(answers) => {
@@ -304,6 +330,25 @@ impl Exchange<'_> {
         Err(Error::new(ErrorKind::TooLarge, message).with_hint(self.raise("max_result")))
     }
 
+    async fn sample(&self, requests: &[InputRequest], sampler: &Sampler<'_>) -> Result<Vec<Answer>, Error> {
+        let is_ours = |request: &&InputRequest| {
+            request.kind == InputKind::Sampling
+                && self.request.method.may_ask()
+                && self.capabilities.check(request).is_err()
+        };
+        let answer = async |request: &InputRequest| Answer {
+            key: request.key.clone(),
+            outcome: sampler(request.params.clone())
+                .await
+                .map_err(|error| Fault::new(code::INTERNAL_ERROR, error.message())),
+            params: Some(request.params.clone()),
+        };
+        let answers: Vec<_> = requests.iter().take(MAX_OPEN_INPUTS).filter(is_ours).map(answer).collect();
+        timeout_at(self.clock.deadline(), join_all(answers))
+            .await
+            .map_err(|_| self.timed_out(" while it waited for a model"))
+    }
+
     /// Returns the pause to show the caller, unless it can be asked none of the requests.
     fn pause(&mut self, requests: Vec<InputRequest>, run: &mut Run) -> Result<Option<Pause>, Error> {
         let mut open: Vec<&str> =
@@ -322,18 +367,24 @@ impl Exchange<'_> {
             open.push(key);
         }
 
-        let capabilities = self.request.capabilities.clone().filter(|_| self.request.method.may_ask());
-        let capabilities = capabilities.unwrap_or_default();
+        let mut sampled = std::mem::take(&mut run.sampled);
+        let requests =
+            requests.into_iter().filter(|request| sampled.iter().all(|answer| answer.key != request.key));
         let (mut asked, mut refused) = (Vec::new(), Vec::new());
         let seat = run.seat.take().map_or_else(|| self.server.seat_to_wait(self.config.max_waiting), Ok);
         for request in requests {
-            match capabilities.check(&request).and_then(|()| seat.as_ref().map(drop).map_err(Fault::clone)) {
+            match self
+                .capabilities
+                .check(&request)
+                .and_then(|()| seat.as_ref().map(drop).map_err(Fault::clone))
+            {
                 Ok(()) => asked.push(request),
                 Err(fault) => refused.push(Answer { key: request.key, outcome: Err(fault), params: None }),
             }
         }
         run.seat = seat.ok().filter(|_| !asked.is_empty() || !run.pauses.is_empty());
-        run.refusals += refused.len().max(usize::from(asked.is_empty()));
+        run.refusals += refused.len().max(usize::from(asked.is_empty() && sampled.is_empty()));
+        refused.append(&mut sampled);
         if run.refusals > MAX_REFUSALS {
             return Err(violation(&format!("it kept asking after the limit of {MAX_REFUSALS} refusals")));
         } else if asked.is_empty() {

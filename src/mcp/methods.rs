@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{collect, render};
-use crate::crypto;
 use crate::host::Session;
 use crate::jsonrpc::mcp::{CALLS, Era};
 use crate::model::json::Object;
 use crate::model::limits::MIB;
 use crate::model::names::clip;
 use crate::model::*;
+use crate::{crypto, export};
 
 /// Generous, because many clients read the first page only.
 const PAGE_ENTRIES: usize = 1000;
@@ -80,7 +80,11 @@ pub(super) async fn list(session: &Session, era: Era, method: &str, params: &Jso
             let (tools, ours) =
                 (session.tools().await, session.host().asks_for_approvals().then(collect::definition));
             let hosted = tools.iter().filter(|tool| ours.is_none() || tool.name() != collect::TOOL);
-            ("tools", "name", hosted.map(|tool| render::tool(tool, era)).chain(ours.clone()).collect())
+            let definition = |tool| match session.is_portable() {
+                true => export::portable(&render::tool(tool, era), tool),
+                false => render::tool(tool, era),
+            };
+            ("tools", "name", hosted.map(definition).chain(ours.clone()).collect())
         }
         "prompts/list" => ("prompts", "name", all(&session.prompts().await, Prompt::definition)),
         "resources/list" => ("resources", "uri", all(&session.resources().await, Resource::definition)),

@@ -12,7 +12,7 @@ use super::methods::{self, invalid_params};
 use super::outbox::{Outbox, Outcome};
 use super::parking::{Binding, Parked, Parking};
 use super::{MAX_SUBSCRIPTIONS, MAX_URI, collect, render, tasks};
-use crate::host::{Host, Session, SessionEvent, SessionOptions};
+use crate::host::{Host, Session, SessionEvent};
 use crate::jsonrpc::mcp::{Era, HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
 use crate::model::json::Object;
 use crate::model::names::clip;
@@ -92,7 +92,7 @@ pub(super) struct Stateless {
 
 impl Stateless {
     pub(super) fn new(host: &Host, principal: &str) -> Stateless {
-        let mut options = SessionOptions::new().principal(principal).joining_retries();
+        let mut options = host.mcp_options(principal);
         (options.has_fixed_list, options.knows_tasks) = (true, true);
         Stateless {
             session: host.session_with(options),
@@ -199,6 +199,9 @@ impl Stateless {
         };
         let is_collecting =
             request.name == collect::TOOL && request.arguments.get_text("id").as_deref() == Some(id);
+        if self.session.is_portable() {
+            request = self.session.own_request(request).await;
+        }
         if request.method != Method::CallTool || (call.digest != request.digest() && !is_collecting) {
             return Err(foreign());
         }

@@ -17,7 +17,7 @@ use super::stateless::{Asked, Envelope, Stateless};
 use super::streams::{Input, Output, Standard};
 use crate::call::mailbox::Receiver;
 use crate::config::Principal;
-use crate::host::{Host, SessionOptions};
+use crate::host::Host;
 use crate::jsonrpc::{LineReader, Message};
 use crate::model::limits::{KIB, MAX_MESSAGE, STALL};
 use crate::model::{Error, ErrorKind, Fault, Json, code};
@@ -35,8 +35,7 @@ const BATCH: usize = 64 * KIB;
 pub(crate) async fn serve(host: Host, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let Standard { input, output, input_is_file, flags: _restored_on_return } =
         Standard::open().map_err(|error| Error::io("use standard input and output", error))?;
-    let client =
-        Client::new(host.session_with(SessionOptions::new().principal(Principal::LOCAL).joining_retries()));
+    let client = Client::new(host.session_with(host.mcp_options(Principal::LOCAL)));
     let stateless = Arc::new(Stateless::new(&host, Principal::LOCAL));
     let (outbox, outgoing) = Outbox::new(Budget::new());
     let slots = Arc::new(Semaphore::new(SLOTS as usize));

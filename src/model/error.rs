@@ -51,6 +51,16 @@ pub enum ErrorKind {
     Conflict,
     /// The ledger cannot be read or written now. Nothing that was acknowledged is lost, and trying again is safe.
     Storage,
+    /// A model's or a voice provider's back end refused, failed or cannot be reached.
+    Provider,
+    /// The session has a voice session already.
+    VoiceActive,
+    /// The session has no voice session.
+    NoVoice,
+    /// Only the owner of the voice session may do this.
+    NotVoiceOwner,
+    /// No such call waits for the owner of the voice session.
+    UnknownToolCall,
 }
 
 impl ErrorKind {
@@ -71,6 +81,8 @@ struct Details {
     hint: Option<String>,
     stderr: String,
     fault: Option<Fault>,
+    /// A provider's HTTP status, and its code for the error.
+    refusal: Option<(u16, Option<String>)>,
 }
 
 impl Error {
@@ -81,6 +93,7 @@ impl Error {
             hint: None,
             stderr: String::new(),
             fault: None,
+            refusal: None,
         }))
     }
 
@@ -96,6 +109,15 @@ impl Error {
     pub(crate) fn with_stderr(mut self, stderr: String) -> Error {
         Arc::make_mut(&mut self.0).stderr = stderr;
         self
+    }
+
+    pub(crate) fn refused_with(mut self, status: u16, code: Option<String>) -> Error {
+        Arc::make_mut(&mut self.0).refusal = Some((status, code));
+        self
+    }
+
+    pub(crate) fn refusal(&self) -> Option<&(u16, Option<String>)> {
+        self.0.refusal.as_ref()
     }
 
     /// The same cause and hint, as part of a larger failure.
@@ -158,6 +180,7 @@ impl Error {
             hint: stored.get_text("hint"),
             stderr: stored.get_text("stderr").unwrap_or_default(),
             fault: stored.get("fault").and_then(|fault| fault.decode().ok()),
+            refusal: None,
         }))
     }
 }
@@ -206,6 +229,7 @@ impl From<Fault> for Error {
             hint: None,
             stderr: String::new(),
             fault: Some(fault),
+            refusal: None,
         }))
     }
 }

@@ -112,6 +112,12 @@ impl Capabilities {
         Ok(Capabilities(Some(capabilities)))
     }
 
+    pub(crate) fn with_all_sampling(&self) -> Capabilities {
+        let declared = self.0.clone().unwrap_or(Json::EMPTY_OBJECT);
+        let sampling = declared.get("sampling").unwrap_or(Json::NULL).with("tools", &Json::EMPTY_OBJECT);
+        Capabilities(Some(declared.with("sampling", &sampling)))
+    }
+
     /// Whether the caller's user can be asked anything.
     pub(crate) fn has_person(&self) -> bool {
         self.json()

@@ -47,6 +47,8 @@ pub struct Request {
     pub(crate) id: Option<String>,
     /// The principal that approved the call.
     pub(crate) approver: Option<String>,
+    /// Set for a voice session's call: that session's own declaration of the tool, or `null`.
+    pub(crate) voice_declaration: Option<Json>,
 }
 
 impl Request {
@@ -64,6 +66,7 @@ impl Request {
             idempotency_key: String::new(),
             id: None,
             approver: None,
+            voice_declaration: None,
         }
     }
 

@@ -48,7 +48,7 @@ fn imported(line: &str) -> Option<&str> {
 pub(crate) fn entry_files(server: &ServerConfig) -> Vec<PathBuf> {
     let folder = server.working_dir().unwrap_or_default();
     match &server.launch {
-        Launch::Remote(_) | Launch::Command(_) => Vec::new(),
+        Launch::Remote(_) | Launch::Command(_) | Launch::Copilot(_) => Vec::new(),
         Launch::Local(Program::File(file), _) => real_path(&folder.join(file)).into_iter().collect(),
         Launch::Local(Program::Argv(argv), _) => {
             let words = argv.iter().enumerate().map(|(at, word)| (at, folder.join(word)));
@@ -135,7 +135,7 @@ pub(crate) fn code(config: &ServerConfig) -> Vec<PathBuf> {
     let folder = config.working_dir().unwrap_or_default();
     let scripts = |words: &[&OsStr]| named_code(&folder, words);
     let mut code = match &config.launch {
-        Launch::Remote(_) => Vec::new(),
+        Launch::Remote(_) | Launch::Copilot(_) => Vec::new(),
         Launch::Local(Program::File(file), _) => vec![folder.join(file)],
         Launch::Local(Program::Argv(argv), _) => scripts(&argv.iter().map(AsRef::as_ref).collect::<Vec<_>>()),
         // A command has no code of its own, and is there to work on its folder.

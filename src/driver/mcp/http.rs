@@ -15,13 +15,13 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::peer::{Inbound, Outbound, Transport};
-use super::sse::EventReader;
 use crate::driver::{Disconnect, Start};
 use crate::jsonrpc::mcp::Era;
 use crate::jsonrpc::{Invalid, Message, headers, parse_fault};
 use crate::model::limits::{MAX_CALLS, MAX_WHOLE_RESULT, Size};
 use crate::model::names::clip;
 use crate::model::{Error, ErrorKind, Json};
+use crate::sse::EventReader;
 use crate::web_client::WebClient;
 
 /// For whatever is not a call, which has its own deadline.
@@ -59,7 +59,7 @@ struct Session {
 
 impl Http {
     pub(super) fn new(url: &str, start: &Start) -> Result<Http, Error> {
-        let WebClient { client, url, has_credentials } = WebClient::new(url, &start.config.headers)?;
+        let WebClient { client, url, has_credentials, .. } = WebClient::new(url, &start.config.headers)?;
         let (sender, inbound) = mpsc::channel(16);
         let remote =
             Remote { client, url, has_credentials, session: None, version: String::new(), inbound: sender };

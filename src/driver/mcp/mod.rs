@@ -11,8 +11,6 @@ mod noise;
 mod opening;
 mod peer;
 mod questions;
-#[cfg(feature = "http")]
-mod sse;
 mod stdio;
 mod subscriptions;
 

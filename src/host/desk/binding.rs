@@ -53,6 +53,7 @@ fn of_server(config: &ServerConfig) -> String {
             });
             format!("{protocol} {words}")
         }
+        Launch::Copilot(_) => "copilot".to_owned(),
         Launch::Remote(url) => format!("url {url}"),
         Launch::Command(tool) => format!("exec {} {}", tool.stdin_json, digest(&tool.exec)),
     };

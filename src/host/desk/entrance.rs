@@ -10,7 +10,7 @@ use super::binding;
 use super::keeper::Keeper;
 use crate::call::{Call, CallEvent, Ending, PauseWatch};
 use crate::crypto;
-use crate::host::declared::Declared;
+use crate::host::declared::{Declared, parse_one};
 use crate::host::index::{Index, Listed};
 use crate::host::pipeline::{Clearance, Pipeline};
 use crate::ledger::{Approval, NewCall, Target, Topic};
@@ -22,6 +22,9 @@ const OPENING: Duration = Duration::from_secs(1);
 
 /// How long a call waits for its server to confirm a cached definition before it is recorded.
 const CONFIRMATION: Duration = Duration::from_millis(1500);
+
+/// How long the owner of a voice session has for a result. Its host may die without ending the call.
+const VOICE_PATIENCE: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::host) enum Recording {
@@ -89,8 +92,9 @@ impl Pipeline<'_> {
                 return self.follow(key, None, request).await.map(Some);
             }
         }
+        let of_voice = request.voice_declaration.as_ref().filter(|entry| entry.is_object());
         let Some(Declared { tool, needs_approval, result_schema }) =
-            self.view.declared().get(&request.name).cloned()
+            of_voice.map(parse_one).transpose()?.or_else(|| self.view.declared().get(&request.name).cloned())
         else {
             return Ok(None);
         };
@@ -104,7 +108,7 @@ impl Pipeline<'_> {
                 request,
                 request.arguments.clone(),
                 Target::Declared { result_schema },
-                rules.result_expiry,
+                if request.voice_declaration.is_some() { VOICE_PATIENCE } else { rules.result_expiry },
             )
         };
         self.record(call, request).await?.map(Some)

@@ -73,6 +73,13 @@ impl Desk {
         desk
     }
 
+    pub(super) fn spawn_tracked<F>(&self, work: impl FnOnce(CancellationToken) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.keepers.spawn(work(self.stopping.child_token()));
+    }
+
     /// Takes no more calls, lets `stop_servers` end those that run, and records what became of them.
     pub(super) async fn shut_down(&self, stop_servers: impl Future) {
         self.stopping.cancel();

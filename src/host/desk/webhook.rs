@@ -18,7 +18,8 @@ pub(super) async fn run(desk: Arc<Desk>) {
     loop {
         // A host that is stopping has one more go, for the receipts that it has just made.
         let is_last = desk.stopping.run_until_cancelled(desk.has_unannounced.notified()).await.is_none();
-        let webhook = desk.ledger.settings().webhook.clone().filter(|webhook| webhook.defect.is_none());
+        // With a defect, its receipts wait for a host that can use it.
+        let webhook = desk.ledger.settings().webhook.clone().filter(|webhook| webhook.0.defect.is_none());
         if let Some(webhook) = webhook.filter(|_| desk.ledger.is_open()) {
             // A ledger that fails is reported by the dispatcher.
             let _ = announce_all(&desk, &webhook).await;
@@ -30,7 +31,7 @@ pub(super) async fn run(desk: Arc<Desk>) {
 }
 
 async fn announce_all(desk: &Desk, webhook: &Webhook) -> Result<(), Error> {
-    let client = WebClient::new(&webhook.url, &webhook.headers);
+    let client = WebClient::of(&webhook.0);
     loop {
         let receipts = desk.ledger.write(|books| books.unannounced(AT_ONCE, PATIENCE + PATIENCE / 2)).await?;
         if receipts.is_empty() {

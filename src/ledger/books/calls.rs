@@ -70,6 +70,8 @@ pub(super) struct Context {
     /// By key, those that the caller gave in advance.
     pub(super) answers: Vec<(String, Json)>,
     pub(super) result_schema: Option<Json>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_of_voice: bool,
 }
 
 impl Books<'_> {
@@ -163,6 +165,7 @@ impl Books<'_> {
             timeout_ms: request.timeout.map(millis),
             answers: request.answers.iter().filter_map(given).collect(),
             result_schema,
+            is_of_voice: request.voice_declaration.is_some(),
         };
         self.run(
             "INSERT INTO requests (call, context, arguments) VALUES (?1, ?2, ?3)",
@@ -192,8 +195,9 @@ impl Books<'_> {
             self.set_state(key, "ready")?;
             return self.note(key, "cleared", Some(CallState::Running), None, &json!({}));
         }
-        let schema = self.context(key)?.result_schema;
-        let (kind, answerers, expiry) = (PauseKind::Result, &[CALLER.to_owned()], row.get("patience")?);
+        let Context { result_schema: schema, is_of_voice, .. } = self.context(key)?;
+        let answerer = if is_of_voice { VOICE_OWNER } else { CALLER };
+        let (kind, answerers, expiry) = (PauseKind::Result, &[answerer.to_owned()], row.get("patience")?);
         self.issue(key, &Asking { kind, answerers, expiry, question: None, schema }).map(drop)
     }
 

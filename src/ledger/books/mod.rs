@@ -12,9 +12,11 @@
 
 mod calls;
 mod journal;
+mod messages;
 mod receipts;
 mod runs;
 mod sessions;
+mod turns;
 mod upkeep;
 
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use std::sync::Arc;
 pub(crate) use self::calls::{Approval, CallName, NewCall, Standing, Target};
 pub(crate) use self::receipts::Listing;
 pub(crate) use self::runs::{Candidate, Fence, Reach, Startable, Started};
+pub(crate) use self::turns::{Fingerprint, StoredTurn};
 pub(crate) use self::upkeep::Agenda;
 use super::store::{FromCell, Millis, Param, Row, Store};
 use crate::config::LedgerConfig;

@@ -91,11 +91,15 @@ impl Books<'_> {
              ) RETURNING id",
             params![before, BATCH],
         )?;
+        let turns = self.rows(
+            "DELETE FROM turns WHERE id IN (SELECT id FROM turns WHERE updated_at <= ?1 LIMIT ?2) RETURNING id",
+            params![before, BATCH],
+        )?;
         self.run(
             "DELETE FROM leases WHERE until <= ?1 AND NOT EXISTS (SELECT 1 FROM calls WHERE calls.host = leases.host)",
             params![self.now],
         )?;
-        Ok(calls.len().max(sessions.len()) == BATCH as usize)
+        Ok(calls.len().max(sessions.len()).max(turns.len()) == BATCH as usize)
     }
 
     /// Takes up to `count` receipts that the webhook has yet to hear of, and keeps other hosts off them for `hold`.

@@ -105,3 +105,35 @@ CREATE TABLE leases (
     host INTEGER PRIMARY KEY,
     until INTEGER NOT NULL
 ) STRICT;
+
+CREATE TABLE messages (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    principal TEXT NOT NULL,
+    session TEXT NOT NULL,
+    id TEXT NOT NULL,
+    role TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    size INTEGER NOT NULL,          -- of the text, in bytes
+    text TEXT NOT NULL,
+    UNIQUE (principal, session, id),
+    FOREIGN KEY (principal, session) REFERENCES sessions ON DELETE CASCADE
+) STRICT;
+CREATE INDEX messages_in_order ON messages (principal, session, number);
+
+CREATE TABLE turns (
+    id TEXT PRIMARY KEY,
+    principal TEXT NOT NULL,
+    digest TEXT NOT NULL,           -- of the request, and any idempotency key
+    state TEXT NOT NULL,            -- open, paused or answered
+    step INTEGER NOT NULL,          -- counts its saves; a request saves only over the step that it read
+    updated_at INTEGER NOT NULL,    -- while it is paused, when its last receipt expires
+    progress TEXT NOT NULL          -- JSON
+) STRICT;
+CREATE INDEX turns_to_join ON turns (principal, digest, updated_at);
+CREATE INDEX turns_by_use ON turns (updated_at);
+
+-- Only for a turn that has paused.
+CREATE TABLE turn_requests (
+    turn TEXT PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
+    request TEXT NOT NULL           -- JSON
+) STRICT;

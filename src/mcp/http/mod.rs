@@ -19,10 +19,11 @@ use self::sessions::{Sessions, Visit};
 use super::outbox::Outbox;
 use super::spool::Budget;
 use super::stateless::{Asked, Envelope, Stateless};
-use crate::host::{Host, SessionOptions, new_caller};
+use crate::host::{Host, new_caller};
 use crate::http::{Caller, Uploads};
 use crate::jsonrpc::mcp::{Era, HANDSHAKE_VERSIONS};
 use crate::jsonrpc::{self, Message, headers as names};
+use crate::model::limits::MAX_MESSAGE;
 use crate::model::{Fault, Json, code};
 
 pub(crate) struct Endpoint {
@@ -111,7 +112,7 @@ async fn handle(
 
     let (text, place) = tenant
         .uploads
-        .read_json(&request.headers, body)
+        .read_json(&request.headers, body, MAX_MESSAGE)
         .await
         .map_err(|(status, why)| Refusal::new(status, why))?;
     let version = request.headers.get(names::VERSION).map(|version| version.to_str().unwrap_or("?"));
@@ -127,9 +128,9 @@ async fn handle(
         Ok(Message::Request { id, method, params }) => {
             let is_opening = method == "initialize";
             let visit = match is_opening {
-                true => tenant.sessions.open(
-                    endpoint.host.session_with(SessionOptions::new().principal(&principal).joining_retries()),
-                ),
+                true => {
+                    tenant.sessions.open(endpoint.host.session_with(endpoint.host.mcp_options(&principal)))
+                }
                 false => visit(tenant, &request.headers),
             };
             let visit = visit.map_err(|refusal| Refusal(refusal.0, id.clone(), refusal.2))?;

@@ -31,6 +31,7 @@ impl Json {
     /// `null`.
     pub const NULL: Json = Json(Bytes::from_static(b"null"));
     pub(crate) const EMPTY_LIST: Json = Json(Bytes::from_static(b"[]"));
+    pub(crate) const FALSE: Json = Json(Bytes::from_static(b"false"));
     pub(crate) const TRUE: Json = Json(Bytes::from_static(b"true"));
 
     /// Checks `text`. Bad UTF-8 and lone surrogates become U+FFFD, line breaks between tokens become

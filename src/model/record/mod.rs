@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::decision::Decision;
 pub(crate) use self::decision::Ruling;
-pub(crate) use self::receipt::{Actor, CALLER, OPERATOR};
+pub(crate) use self::receipt::{Actor, CALLER, OPERATOR, VOICE_OWNER};
 pub use self::receipt::{PauseKind, Receipt};
 use super::{Error, ErrorKind, Reply};
 
@@ -113,7 +113,7 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time).to_string()
 }
 
-fn as_timestamp<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_timestamp<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&timestamp(*time))
 }
 

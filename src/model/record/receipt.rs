@@ -15,6 +15,9 @@ pub(crate) const OPERATOR: &str = "operator";
 /// Among answerers: the principal that made the call.
 pub(crate) const CALLER: &str = "caller";
 
+/// Among answerers: whoever holds the voice session that made the call. No principal can have this name.
+pub(crate) const VOICE_OWNER: &str = "voice:owner";
+
 /// Why a call is waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "http", derive(JsonSchema))]
@@ -64,7 +67,7 @@ pub struct Receipt {
     /// The JSON Schema that a result must match.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Json>,
-    /// Who may answer: `operator` for any operator, `caller` for whoever made the call, or principals' names.
+    /// Who may answer: `operator` for any operator, `caller` for whoever made the call, `voice:owner`, or principals' names.
     pub answerers: Vec<String>,
     /// When the call gives up.
     #[serde(serialize_with = "as_timestamp")]
@@ -79,6 +82,7 @@ pub struct Receipt {
 pub(crate) struct Actor {
     pub(crate) name: String,
     pub(crate) is_operator: bool,
+    pub(crate) is_voice_owner: bool,
 }
 
 impl Receipt {
@@ -93,10 +97,16 @@ impl Receipt {
         let admits = |answerer: &String| match answerer.as_str() {
             OPERATOR => actor.is_operator,
             CALLER => is_caller,
+            VOICE_OWNER => is_caller && actor.is_voice_owner,
             name => name == actor.name && (actor.is_operator || !is_caller),
         };
         if self.answerers.iter().any(admits) {
             return Ok(());
+        } else if self.answerers == [VOICE_OWNER] {
+            return Err(Error::new(
+                ErrorKind::NotVoiceOwner,
+                "only the owner of the voice session answers its calls",
+            ));
         }
         let why = match self.kind {
             PauseKind::Approval if is_caller && !actor.is_operator => {

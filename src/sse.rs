@@ -5,19 +5,19 @@ use std::time::Duration;
 use bytes::Bytes;
 
 #[derive(Default)]
-pub(super) struct EventReader {
+pub(crate) struct EventReader {
     line: Vec<u8>,
     data: Vec<u8>,
     /// The last piece ended in a carriage return, which a line feed may complete.
     after_return: bool,
     /// Where to resume, if the stream breaks.
-    pub(super) last_id: Option<String>,
-    pub(super) retry: Option<Duration>,
+    pub(crate) last_id: Option<String>,
+    pub(crate) retry: Option<Duration>,
 }
 
 impl EventReader {
     /// Returns the data of each event that `piece` completes.
-    pub(super) fn push(&mut self, mut piece: &[u8]) -> Vec<Bytes> {
+    pub(crate) fn push(&mut self, mut piece: &[u8]) -> Vec<Bytes> {
         let mut events = Vec::new();
         while let [first, rest @ ..] = piece {
             if std::mem::take(&mut self.after_return) && *first == b'\n' {
@@ -35,12 +35,12 @@ impl EventReader {
     }
 
     /// The size of the event so far.
-    pub(super) fn held(&self) -> usize {
+    pub(crate) fn held(&self) -> usize {
         self.line.len() + self.data.len()
     }
 
     /// Drops half an event, after a break.
-    pub(super) fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         *self = EventReader { last_id: self.last_id.take(), retry: self.retry, ..EventReader::default() };
     }
 

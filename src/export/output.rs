@@ -1,0 +1,60 @@
+//! A call's outcome as a model is to read it.
+
+use crate::model::limits::{MIB, Size};
+use crate::model::{Error, Reply};
+
+const MAX_TEXT: usize = MIB;
+/// What every provider takes.
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+pub(crate) struct Output {
+    pub(super) is_error: bool,
+    pub(super) text: String,
+    pub(super) images: Vec<Image>,
+}
+
+pub(super) struct Image {
+    pub(super) mime_type: String,
+    pub(super) base64: String,
+}
+
+impl Output {
+    /// For a model that takes text only, and has no other sign of a failure.
+    pub(crate) fn text_of(outcome: &Result<Reply, Error>) -> String {
+        Output::new(outcome, false).marked_text()
+    }
+
+    pub(super) fn new(outcome: &Result<Reply, Error>, takes_images: bool) -> Output {
+        // Hints and stderr are for the operator.
+        let reply = outcome.clone().unwrap_or_else(|error| Reply::tool_error(error.message()));
+        let (mut lines, mut images, mut has_text) = (Vec::new(), Vec::new(), false);
+        for block in reply.blocks() {
+            let block = block.get("resource").unwrap_or(block);
+            let mime_type = block.get_text("mimeType").unwrap_or_else(|| "binary".to_owned());
+            let base64 = block.get_text("data").or_else(|| block.get_text("blob"));
+            match (block.get_text("text"), base64) {
+                (Some(text), _) => {
+                    has_text = true;
+                    lines.push(text);
+                }
+                (_, Some(base64)) if takes_images && IMAGE_TYPES.contains(&&*mime_type) => {
+                    images.push(Image { mime_type, base64 })
+                }
+                (_, Some(_)) => lines.push(format!("[{mime_type} content was left out]")),
+                (None, None) => lines.push(block.to_string()),
+            }
+        }
+        // A tool that has both is meant to say the same in each.
+        lines.extend(reply.structured().filter(|_| !has_text).map(|output| output.to_string()));
+        let mut text = lines.join("\n");
+        if text.len() > MAX_TEXT {
+            text.truncate(text.floor_char_boundary(MAX_TEXT));
+            text += &format!("\n[the result was cut at {}]", Size::of(MAX_TEXT));
+        }
+        Output { is_error: reply.is_error(), text, images }
+    }
+
+    pub(super) fn marked_text(&self) -> String {
+        if self.is_error { format!("Error: {}", self.text) } else { self.text.clone() }
+    }
+}

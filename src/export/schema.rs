@@ -1,0 +1,251 @@
+//! Rewrites a JSON Schema into one that a provider accepts. It may come out looser, since it is only advice.
+
+use std::collections::{HashMap, HashSet};
+
+use super::names::argument_name;
+use super::table::Table;
+use crate::model::Json;
+use crate::model::json::Object;
+use crate::model::limits::KIB;
+
+const MAX_DEPTH: usize = 24;
+/// References can multiply a schema's size at every level.
+const MAX_INLINED: usize = 256 * KIB;
+const MAX_LOOKED_AT: usize = 8 * MAX_INLINED;
+const COST_OF_A_REFERENCE: usize = 64;
+
+#[rustfmt::skip]
+const GEMINI_KEYWORDS: &[&str] = &[
+    "type", "format", "title", "description", "default", "enum", "anyOf", "pattern", "minLength", "maxLength",
+    "minimum", "maximum", "items", "minItems", "maxItems", "uniqueItems", "properties", "required",
+    "additionalProperties", "minProperties", "maxProperties",
+];
+const NOT_AT_THE_ROOT: &[&str] = &["anyOf", "oneOf", "not", "if", "then", "else", "enum", "const"];
+
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    has_few_keywords: bool,
+    limits_argument_names: bool,
+}
+
+impl Dialect {
+    pub(super) const OPENAI: Dialect = Dialect { has_few_keywords: false, limits_argument_names: false };
+    pub(super) const ANTHROPIC: Dialect = Dialect { limits_argument_names: true, ..Dialect::OPENAI };
+    pub(super) const GEMINI: Dialect = Dialect { has_few_keywords: true, ..Dialect::OPENAI };
+    pub(super) const PORTABLE: Dialect = Dialect { has_few_keywords: true, limits_argument_names: true };
+}
+
+pub(super) fn adapt(schema: &Json, dialect: Dialect) -> Json {
+    let mut adapter =
+        Adapter { root: schema, dialect, open: vec![schema.clone()], inlined: 0, opened: HashMap::new() };
+    let mut root = flatten(adapter.schema(schema, 0));
+    root.set("type", Json::string("object"));
+    root.complete();
+    if dialect.limits_argument_names {
+        let mut properties = root.table("properties");
+        properties.entries.iter_mut().for_each(|(name, _)| *name = argument_name(name).into_owned());
+        root.set("properties", properties.build());
+        root.set_required(root.required().iter().map(|name| argument_name(name).into_owned()).collect());
+    }
+    root.build()
+}
+
+struct Adapter<'a> {
+    root: &'a Json,
+    dialect: Dialect,
+    /// The schemas that are being inlined.
+    open: Vec<Json>,
+    inlined: usize,
+    /// The members of what references have led through, by pointer.
+    opened: HashMap<String, Table>,
+}
+
+impl Adapter<'_> {
+    fn schema(&mut self, schema: &Json, depth: usize) -> Table {
+        if depth > MAX_DEPTH {
+            return outline(schema);
+        }
+        let (given, mut own, mut parts) = (Table::of(schema), Table::default(), Vec::new());
+        for (key, value) in &given.entries {
+            match key.as_str() {
+                "$ref" => parts.push(self.inline(value, depth + 1)),
+                "allOf" => parts.extend(value.items().map(|part| self.schema(&part, depth + 1))),
+                _ => {
+                    if let Some((key, value)) = self.keyword(key, value, &given, depth + 1) {
+                        own.set(key, value);
+                    }
+                }
+            }
+        }
+        if self.dialect.has_few_keywords {
+            own.retain(|key| GEMINI_KEYWORDS.contains(&key));
+        }
+        own.absorb(parts);
+        own.complete();
+        own
+    }
+
+    fn keyword<'k>(
+        &mut self,
+        key: &'k str,
+        value: &Json,
+        beside: &Table,
+        depth: usize,
+    ) -> Option<(&'k str, Json)> {
+        let is_plain = self.dialect.has_few_keywords;
+        let is_flag = *value == Json::TRUE || *value == Json::FALSE;
+        let mut one = |schema: &Json| self.schema(schema, depth).build();
+        Some(match key {
+            "definitions" | "id" | "dependencies" | "additionalItems" | "discriminator" => return None,
+            "required" if !value.is_array() => return None,
+            _ if key.starts_with('$') => return None,
+            "properties" | "patternProperties" | "dependentSchemas" => {
+                let allowed = value.members().filter(|(_, schema)| *schema != Json::FALSE);
+                (
+                    key,
+                    allowed
+                        .fold(Object::new(), |all, (name, schema)| all.member(&name, &one(&schema)))
+                        .build(),
+                )
+            }
+            "items" | "prefixItems" if value.is_array() => {
+                let places = Json::array(value.items().map(|place| one(&place)));
+                match is_plain && places != Json::EMPTY_LIST {
+                    true => ("items", Object::new().member("anyOf", &places).build()),
+                    false => ("prefixItems", places),
+                }
+            }
+            "items" if is_plain && beside.get("prefixItems").is_some() => return None,
+            "anyOf" | "oneOf" => {
+                (if is_plain { "anyOf" } else { key }, Json::array(value.items().map(|branch| one(&branch))))
+            }
+            "additionalProperties" | "unevaluatedProperties" | "unevaluatedItems" if is_flag => {
+                (key, value.clone())
+            }
+            "items"
+            | "additionalProperties"
+            | "unevaluatedProperties"
+            | "unevaluatedItems"
+            | "contains"
+            | "propertyNames"
+            | "contentSchema"
+            | "not"
+            | "if"
+            | "then"
+            | "else" => (key, one(value)),
+            "const" if is_plain => ("enum", Json::array([value])),
+            "exclusiveMinimum" | "exclusiveMaximum" if is_flag => {
+                let bound = beside.get(&key["exclusive".len()..].to_lowercase());
+                (key, bound.filter(|_| *value == Json::TRUE)?.clone())
+            }
+            _ => (key, value.clone()),
+        })
+    }
+
+    fn inline(&mut self, reference: &Json, depth: usize) -> Table {
+        let is_affordable = self.inlined < MAX_LOOKED_AT;
+        let Some(target) = reference.text().filter(|_| is_affordable).and_then(|name| self.find(&name))
+        else {
+            return Table::default();
+        };
+        let is_cut = self.inlined > MAX_INLINED || self.open.contains(&target);
+        self.inlined += COST_OF_A_REFERENCE + target.len();
+        if is_cut {
+            return outline(&target);
+        }
+        self.open.push(target.clone());
+        let inlined = self.schema(&target, depth);
+        self.open.pop();
+        inlined
+    }
+
+    fn find(&mut self, reference: &str) -> Option<Json> {
+        let root = self.root.clone();
+        let id = self.members("", &root).get("$id").and_then(|id| Some(id.text()?.into_owned()));
+        let reference = id.and_then(|id| reference.strip_prefix(&id)).unwrap_or(reference);
+        let reference = percent_encoding::percent_decode_str(reference).decode_utf8_lossy();
+        let Some(pointer) =
+            reference.strip_prefix('#').filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        else {
+            return self.find_by_name(&reference);
+        };
+        let (mut here, mut path) = (root, String::new());
+        for step in pointer.split('/').skip(1) {
+            here = self.members(&path, &here).get(&step.replace("~1", "/").replace("~0", "~"))?.clone();
+            path = format!("{path}/{step}");
+        }
+        Some(here)
+    }
+
+    /// Among the definitions, by `$anchor` or `$id`.
+    fn find_by_name(&mut self, reference: &str) -> Option<Json> {
+        let named = self.opened.entry("named".to_owned()).or_insert_with(|| {
+            let mut named = Table::default();
+            for definitions in self.root.pick(["$defs", "definitions"]).iter().flatten() {
+                for (_, schema) in definitions.members() {
+                    let anchor = schema.get_text("$anchor").map(|anchor| format!("#{anchor}"));
+                    anchor
+                        .iter()
+                        .chain(&schema.get_text("$id"))
+                        .for_each(|name| named.set(name, schema.clone()));
+                }
+            }
+            named
+        });
+        named.get(reference).cloned()
+    }
+
+    fn members(&mut self, path: &str, container: &Json) -> &Table {
+        self.opened.entry(path.to_owned()).or_insert_with(|| {
+            let mut members = Table::of(container);
+            container.items().enumerate().for_each(|(index, item)| members.set(&index.to_string(), item));
+            members
+        })
+    }
+}
+
+/// What is kept of a schema that is not followed further.
+fn outline(schema: &Json) -> Table {
+    let mut outline = Table::default();
+    for (key, value) in schema.members().filter(|(key, _)| key == "type" || key == "description") {
+        outline.set(&key, value);
+    }
+    outline.complete();
+    outline
+}
+
+/// One object with the properties of all branches, which requires what all branches do.
+fn flatten(mut schema: Table) -> Table {
+    for union in ["anyOf", "oneOf"] {
+        let Some(branches) = schema.get(union).cloned() else { continue };
+        let may_be_object = |branch: &Table| branch.get("type").is_none() || branch.has_type("object");
+        let branches = branches.items().map(|branch| Table::of(&branch)).filter(may_be_object).map(flatten);
+
+        let (mut choices, mut order, mut required) = (HashMap::new(), Vec::new(), None::<Vec<String>>);
+        let mut seen = HashSet::new();
+        for branch in branches {
+            for (name, choice) in branch.table("properties").entries {
+                let known: &mut Vec<Json> = choices.entry(name.clone()).or_insert_with(|| {
+                    order.push(name.clone());
+                    Vec::new()
+                });
+                if choice != Json::EMPTY_OBJECT && seen.insert((name, choice.clone())) {
+                    known.push(choice);
+                }
+            }
+            let own: HashSet<String> = branch.required().into_iter().collect();
+            required.get_or_insert_with(|| branch.required()).retain(|name| own.contains(name));
+        }
+        let properties = order.iter().fold(Object::new(), |all, name| match &choices[name][..] {
+            [] => all.member(name, &Json::EMPTY_OBJECT),
+            [only] => all.member(name, only),
+            several => all.member(name, &Object::new().member("anyOf", &Json::array(several)).build()),
+        });
+        let mut common = Table::default();
+        common.set("properties", properties.build());
+        common.set_required(required.unwrap_or_default());
+        schema.absorb([common]);
+    }
+    schema.retain(|key| !NOT_AT_THE_ROOT.contains(&key));
+    schema
+}

@@ -1,0 +1,125 @@
+//! Runs one message's hosted calls, side by side. Their ids are fixed, so a round can be run again and nothing twice.
+
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::Instant;
+
+use super::Pieces;
+use super::progress::{HostedCall, Planned};
+use crate::export::Output;
+use crate::host::{Begun, Session};
+use crate::model::json::Object;
+use crate::model::*;
+
+pub(super) const CUT_OFF: &str =
+    "the call was cut off, and whether it had its effect is unknown; it is not run again in this turn";
+
+pub(super) struct Round<'a> {
+    pub(super) session: &'a Session,
+    /// Its calls' ids begin with this.
+    pub(super) name: String,
+    pub(super) calls: &'a [Planned],
+    /// Until when to wait for answers.
+    pub(super) patience: Instant,
+    pub(super) client: &'a Pieces,
+    /// What someone has been asked to approve must not be lost to a dropped connection.
+    pub(super) outlives_client: bool,
+    /// It was begun by an earlier request.
+    pub(super) is_resumed: bool,
+}
+
+pub(super) enum Outcome {
+    /// The tool messages, and the digests of the calls that were cut off.
+    Results(Vec<Json>, Vec<String>),
+    Waiting(Vec<Receipt>),
+}
+
+enum Reached {
+    End(Result<Reply, Error>),
+    Receipt(Box<Receipt>),
+}
+
+impl HostedCall {
+    pub(super) fn request(&self) -> Request {
+        Request::tool(&self.tool, self.arguments.clone())
+    }
+}
+
+impl Round<'_> {
+    pub(super) async fn run(&self) -> Result<Outcome, Error> {
+        let begun =
+            join_all(self.calls.iter().enumerate().map(|(position, call)| self.begin(position, call))).await;
+        let outcome = async { self.outcome(begun.into_iter().collect::<Result<_, _>>()?).await };
+        tokio::select! {
+            biased;
+            () = self.client.closed() => {}
+            outcome = outcome => return outcome,
+        }
+        for position in (0..self.calls.len()).filter(|_| !self.outlives_client) {
+            // Some were never recorded, and the client is not there to be told of any other failure.
+            let _ = self.session.cancel(&self.id(position)).await;
+        }
+        Err(super::turn::client_left())
+    }
+
+    fn id(&self, position: usize) -> String {
+        format!("{}.{position}", self.name)
+    }
+
+    async fn begin(&self, position: usize, planned: &Planned) -> Result<Option<Begun>, Error> {
+        let mut call = match planned {
+            Planned::Returned(_) => return Ok(None),
+            Planned::Refused(call) => return Ok(Some(Begun::Over(Ok(Reply::tool_error(&call.reason))))),
+            Planned::Hosted(call) => self.session.call(call.request().id(self.id(position))),
+        };
+        tokio::select! {
+            begun = Begun::of(&mut call) => return begun.map(Some),
+            () = self.client.closed(), if !self.outlives_client => call.cancel(),
+        }
+        Begun::of(&mut call).await.map(Some)
+    }
+
+    async fn outcome(&self, begun: Vec<Option<Begun>>) -> Result<Outcome, Error> {
+        let reach = async |begun: &Option<Begun>| match begun {
+            None => Ok(None),
+            Some(Begun::Over(outcome)) => Ok(Some(Reached::End(outcome.clone()))),
+            Some(Begun::Recorded(id)) => self.session.settle(id, self.patience).await.map(|record| {
+                record
+                    .outcome()
+                    .map(Reached::End)
+                    .or(record.pending.map(|receipt| Reached::Receipt(receipt.into())))
+            }),
+        };
+        // A receipt may be answered while another call runs, so look until they stay the same.
+        let mut last_seen = Vec::new();
+        loop {
+            let (mut results, mut cut_off, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
+            for (planned, reached) in self.calls.iter().zip(try_join_all(begun.iter().map(reach)).await?) {
+                let (id, outcome) = match (planned, reached) {
+                    (_, Some(Reached::Receipt(receipt))) => {
+                        waiting.push(*receipt);
+                        continue;
+                    }
+                    (Planned::Hosted(call), Some(Reached::End(Err(error)))) if self.was_cut_off(&error) => {
+                        cut_off.push(call.request().digest());
+                        (&call.id, Ok(Reply::tool_error(CUT_OFF)))
+                    }
+                    (Planned::Hosted(call), Some(Reached::End(outcome))) => (&call.id, outcome),
+                    (Planned::Refused(call), Some(Reached::End(outcome))) => (&call.id, outcome),
+                    _ => continue,
+                };
+                let message = Object::new().text("role", "tool").text("tool_call_id", id);
+                results.push(message.text("content", &Output::text_of(&outcome)).build());
+            }
+            if waiting.is_empty() {
+                return Ok(Outcome::Results(results, cut_off));
+            } else if waiting == last_seen {
+                return Ok(Outcome::Waiting(waiting));
+            }
+            last_seen = waiting;
+        }
+    }
+
+    fn was_cut_off(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Cancelled || (error.kind() == ErrorKind::Interrupted && self.is_resumed)
+    }
+}

@@ -1,0 +1,352 @@
+//! One turn: ask the model, run the hosted calls that it makes, and ask again.
+
+use std::time::SystemTime;
+
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::progress::{self, HostedCall, Planned, Progress, RefusedCall};
+use super::request::{self, ChatRequest, Extension};
+use super::round::{CUT_OFF, Outcome, Round};
+use super::{Answer, Failure, Pieces};
+use crate::chat::{Completion, Conversation, Prompt, Step, ToolCall, add_usage, function_name, text_of};
+use crate::crypto;
+use crate::export::{self, Format};
+use crate::host::Session;
+use crate::ledger::{Fingerprint, StoredTurn};
+use crate::model::json::Object;
+use crate::model::names::clip;
+use crate::model::{Error, ErrorKind, Json, PauseKind, Receipt, Tool};
+
+pub(crate) struct Turn {
+    session: Session,
+    request: ChatRequest,
+    fingerprint: Fingerprint,
+    conversation: Conversation,
+    client: Pieces,
+    /// Until when to wait for answers.
+    patience: Instant,
+    id: String,
+    /// How often it has been stored.
+    step: i64,
+    progress: Progress,
+    is_paused: bool,
+    /// Its open calls were begun by another request.
+    is_resumed: bool,
+    /// The end of `progress.text` that was said to another request.
+    unsent: String,
+}
+
+impl Turn {
+    pub(crate) fn new(
+        session: Session,
+        request: ChatRequest,
+        extension: &Extension,
+        fingerprint: Fingerprint,
+        client: Pieces,
+    ) -> Result<Turn, Failure> {
+        Ok(Turn {
+            conversation: session
+                .host()
+                .models()
+                .conversation(&request.model)
+                .map_err(Failure::about("model"))?,
+            session,
+            request,
+            fingerprint,
+            client,
+            patience: Instant::now() + extension.wait(),
+            id: extension.turn.clone().unwrap_or_default(),
+            step: 0,
+            progress: Progress::default(),
+            is_paused: false,
+            is_resumed: false,
+            unsent: String::new(),
+        })
+    }
+
+    pub(crate) async fn run(mut self) -> Result<Answer, Failure> {
+        self.load().await?;
+        loop {
+            if let Some(answer) = self.progress.answer.take() {
+                return Ok(self.deliver(answer).await?);
+            } else if self.progress.open.is_empty() {
+                self.ask_the_model().await?;
+            } else if let Some(receipts) = self.run_the_calls().await? {
+                let pause = self.pause(receipts).await?;
+                return Ok(self.deliver(pause).await?);
+            }
+        }
+    }
+
+    /// Without hosted tools, answers pass through untouched.
+    fn is_plain(&self) -> bool {
+        self.conversation.config().tools.is_empty() && self.step == 0
+    }
+
+    async fn load(&mut self) -> Result<(), Error> {
+        let messages = std::mem::take(&mut self.request.prompt.messages);
+        self.request.prompt.messages =
+            progress::restore(&self.session, &self.fingerprint.principal, messages).await?;
+
+        let (id, request, ledger) = (self.id.clone(), self.fingerprint.clone(), self.session.host().ledger());
+        let earlier = if !id.is_empty() {
+            ledger.read(move |books| books.turn(&request.principal, &id)).await?
+        } else if !self.is_plain() && ledger.exists() {
+            // Without the ledger the model can still answer, and no hosted call runs before a second look.
+            ledger.read(move |books| books.retried_turn(&request)).await.unwrap_or_default()
+        } else {
+            None
+        };
+        self.id = format!("t-{}", crypto::hex::<12>());
+        earlier.map_or(Ok(()), |earlier| self.adopt(earlier))
+    }
+
+    fn adopt(&mut self, stored: StoredTurn) -> Result<(), Error> {
+        let progress: Progress = stored.progress.decode()?;
+        self.unsent = progress.text.strip_prefix(&self.progress.text).unwrap_or_default().to_owned();
+        (self.id, self.step, self.is_paused, self.is_resumed) =
+            (stored.id, stored.step, stored.is_paused, true);
+        self.progress = progress;
+        self.conversation.restart();
+        Ok(())
+    }
+
+    /// Of two requests that drive one turn, the slower goes on with what the other stored.
+    async fn save(&mut self) -> Result<(), Error> {
+        let turn = StoredTurn {
+            id: self.id.clone(),
+            step: self.step,
+            progress: Json::encode(&self.progress)?,
+            is_answered: self.progress.answer.is_some(),
+            is_paused: false,
+        };
+        progress::check_size(turn.progress.len())?;
+        let request = self.fingerprint.clone();
+        match self.session.host().ledger().write(move |books| books.save_turn(&request, &turn)).await? {
+            Some(rival) => self.adopt(rival)?,
+            None => (self.step, self.is_paused, self.is_resumed) = (self.step + 1, false, false),
+        }
+        Ok(())
+    }
+
+    async fn ask_the_model(&mut self) -> Result<(), Failure> {
+        let client = self.client.clone();
+        let asking = async {
+            let (prompt, hosted) = self.prompt().await?;
+            Ok::<_, Failure>((self.listen(&prompt).await?, prompt, hosted))
+        };
+        let (completion, prompt, hosted) = tokio::select! {
+            biased;
+            () = client.closed() => return Err(client_left().into()),
+            heard = asking => heard?,
+        };
+        self.progress.add_text(&text_of(&completion.message));
+        add_usage(&mut self.progress.usage, completion.usage.clone());
+
+        let mut planned: Vec<_> =
+            completion.calls.iter().map(|call| self.plan(call, &prompt, &hosted)).collect();
+        let is_returned = |call: &Planned| matches!(call, Planned::Returned(_));
+        let mut finish_reason = &*completion.finish_reason;
+        let mut calls = completion.calls.clone();
+        if self.is_out_of_rounds() && !planned.iter().all(is_returned) {
+            (planned, calls, finish_reason) = (Vec::new(), Vec::new(), "length");
+        }
+        let is_last = planned.iter().all(is_returned);
+        if !(is_last && self.step == 0) {
+            for (position, (call, plan)) in calls.iter_mut().zip(&mut planned).enumerate() {
+                if let Planned::Returned(returned) = plan {
+                    call.0 = call.0.with("id", &Json::string(&progress::returned_id(&self.id, position)));
+                    *returned = call.0.clone();
+                }
+            }
+        }
+        self.progress.messages.push(with_calls(&completion.message, calls.iter().map(|call| &call.0)));
+        if !is_last {
+            (self.progress.open, self.progress.rounds) = (planned, self.progress.rounds + 1);
+            return Ok(self.save().await?);
+        }
+        self.progress.answer =
+            Some(self.answer(&completion.message, &planned, finish_reason, completion.logprobs.as_ref()));
+        match self.step {
+            0 => Ok(()),
+            // Only returned calls lead back to what is stored.
+            _ => {
+                Ok(self.save().await.or_else(|error| if planned.is_empty() { Ok(()) } else { Err(error) })?)
+            }
+        }
+    }
+
+    fn is_out_of_rounds(&self) -> bool {
+        self.progress.rounds >= self.conversation.config().max_rounds
+    }
+
+    /// Also gives the hosted tools in it, which a call may have changed since the last round.
+    async fn prompt(&self) -> Result<(Prompt, Vec<Tool>), Failure> {
+        let (mut prompt, globs) = (self.request.prompt.clone(), &self.conversation.config().tools);
+        let mut hosted = if globs.is_empty() { Vec::new() } else { self.session.tools().await };
+        let taken: Vec<_> = prompt.tools.iter().filter_map(function_name).collect();
+        hosted.retain(|tool| {
+            globs.matches(tool.name()) && !taken.iter().any(|name| *name == export::tool_name(tool.name()))
+        });
+        prompt.tools.extend(hosted.iter().map(|tool| Format::Openai.definition(tool)));
+        prompt.messages.extend_from_slice(&self.progress.messages);
+        match self.progress.rounds {
+            0 => request::check_choice(&prompt)?,
+            _ if self.is_out_of_rounds() => prompt.tool_choice = Some(Json::string("none")),
+            _ => prompt.tool_choice = prompt.tool_choice.and_then(request::relaxed),
+        }
+        Ok((prompt, hosted))
+    }
+
+    async fn listen(&mut self, prompt: &Prompt) -> Result<Completion, Error> {
+        self.conversation.ask(prompt).await?;
+        self.catch_up().await?;
+        let mut needs_break = !self.progress.text.is_empty();
+        loop {
+            let choice = match self.conversation.next().await? {
+                Step::Done(completion) => return Ok(completion),
+                Step::Piece(choice) => choice,
+            };
+            let delta = choice.get("delta").unwrap_or(Json::NULL);
+            let delta =
+                delta.filtered(|key| key != "role" && (key != "tool_calls" || self.is_plain())).build();
+            if needs_break && !text_of(&delta).is_empty() {
+                needs_break = false;
+                self.send(json!({ "content": "\n\n" }).into()).await?;
+            }
+            if delta.members().any(|(_, value)| !matches!(value.as_str(), "null" | "\"\"" | "[]")) {
+                let piece = Object::new()
+                    .member("delta", &delta)
+                    .optional("logprobs", choice.get("logprobs").as_ref());
+                self.client.send(piece.build()).await.map_err(|_| client_left())?;
+            }
+        }
+    }
+
+    fn plan(&self, call: &ToolCall, prompt: &Prompt, hosted: &[Tool]) -> Planned {
+        let name = call.name();
+        let is_named = |tool: &Json| function_name(tool).as_ref() == Some(&name);
+        if self.is_plain() || self.request.prompt.tools.iter().any(is_named) {
+            return Planned::Returned(call.0.clone());
+        }
+        let refused = |reason: String| Planned::Refused(RefusedCall { id: call.id(), reason });
+        let tool = hosted.iter().find(|tool| export::tool_name(tool.name()) == name);
+        let Some(tool) = tool.filter(|_| prompt.allowed_tools().into_iter().any(is_named)) else {
+            return refused(format!("there is no tool `{}` to call now", clip(&name, 100)));
+        };
+        match call.arguments().map(|arguments| HostedCall {
+            id: call.id(),
+            tool: tool.name().to_owned(),
+            arguments,
+        }) {
+            Ok(call) if self.progress.cut_off.contains(&call.request().digest()) => {
+                refused(CUT_OFF.to_owned())
+            }
+            Ok(call) => Planned::Hosted(call),
+            Err(error) => refused(error.message().to_owned()),
+        }
+    }
+
+    /// Returns the receipts, if it must wait for them.
+    async fn run_the_calls(&mut self) -> Result<Option<Vec<Receipt>>, Error> {
+        let round = Round {
+            session: &self.session,
+            name: format!("{}.{}", self.id, self.progress.rounds),
+            calls: &self.progress.open,
+            patience: self.patience,
+            client: &self.client,
+            outlives_client: self.is_paused,
+            is_resumed: self.is_resumed,
+        };
+        let (results, cut_off) = match round.run().await? {
+            Outcome::Waiting(receipts) => return Ok(Some(receipts)),
+            Outcome::Results(results, cut_off) => (results, cut_off),
+        };
+        self.progress.messages.extend(results);
+        self.progress.cut_off.extend(cut_off);
+        if self.is_paused {
+            // They were in the reply that told of the pause.
+            (self.progress.text, self.progress.usage, self.unsent) = <_>::default();
+        }
+        let calls = std::mem::take(&mut self.progress.open);
+        if calls.iter().any(|call| matches!(call, Planned::Returned(_))) {
+            self.progress.answer = Some(self.answer(&plain_message(), &calls, "tool_calls", None));
+            self.save().await?;
+        }
+        Ok(None)
+    }
+
+    async fn pause(&mut self, receipts: Vec<Receipt>) -> Result<Answer, Error> {
+        let (id, step, body) = (self.id.clone(), self.step, self.request.body.clone());
+        let left = |receipt: &Receipt| receipt.expires_at.duration_since(SystemTime::now()).ok();
+        let patience = receipts.iter().filter_map(left).max().unwrap_or_default();
+        self.session.host().ledger().write(move |books| books.pause_turn(&id, step, &body, patience)).await?;
+
+        let awaited = |receipt: &Receipt| {
+            let what = if receipt.kind == PauseKind::Approval { "approval" } else { "an answer" };
+            format!("`{}` is waiting for {what} (receipt {}).", receipt.tool, receipt.id)
+        };
+        let notice: Vec<_> = receipts.iter().map(awaited).collect();
+        let said = self.progress.text.len();
+        self.progress.add_text(&format!("{} The turn {} can go on after that.", notice.join(" "), self.id));
+        self.unsent += &self.progress.text[said..];
+        let pause = Object::new().text("turn", &self.id).member("pending", &Json::encode(&receipts)?).build();
+        Ok(Answer { pause: Some(pause), ..self.answer(&plain_message(), &[], "stop", None) })
+    }
+
+    fn answer(&self, last: &Json, calls: &[Planned], finish_reason: &str, logprobs: Option<&Json>) -> Answer {
+        let message = match self.progress.text.is_empty() || self.step == 0 {
+            true => last.clone(),
+            false => last.with("content", &Json::string(&self.progress.text)),
+        };
+        let returned = calls
+            .iter()
+            .filter_map(|call| if let Planned::Returned(call) = call { Some(call) } else { None });
+        let choice = Object::new()
+            .member("message", &with_calls(&message, returned))
+            .member("logprobs", logprobs.unwrap_or(&Json::NULL))
+            .text("finish_reason", finish_reason);
+        Answer { choice: choice.build(), usage: self.progress.usage.clone(), pause: None }
+    }
+
+    /// Streams what the client has yet to see of the answer.
+    async fn deliver(&mut self, answer: Answer) -> Result<Answer, Error> {
+        self.catch_up().await?;
+        let calls = answer.choice.get("message").and_then(|message| message.get("tool_calls"));
+        for (call, index) in calls.filter(|_| !self.is_plain()).iter().flat_map(Json::items).zip(0..) {
+            let call = call.with("index", &Json::number(f64::from(index)));
+            self.send(Object::new().member("tool_calls", &Json::array([call])).build()).await?;
+        }
+        Ok(answer)
+    }
+
+    async fn catch_up(&mut self) -> Result<(), Error> {
+        match std::mem::take(&mut self.unsent) {
+            text if text.is_empty() => Ok(()),
+            text => self.send(Object::new().text("content", &text).build()).await,
+        }
+    }
+
+    async fn send(&self, delta: Json) -> Result<(), Error> {
+        if !self.request.prompt.is_streamed {
+            return Ok(());
+        }
+        self.client.send(Object::new().member("delta", &delta).build()).await.map_err(|_| client_left())
+    }
+}
+
+fn with_calls<'a>(message: &Json, calls: impl Iterator<Item = &'a Json>) -> Json {
+    match Json::array(calls) {
+        none if none == Json::EMPTY_LIST => message.clone(),
+        calls => message.with("tool_calls", &calls),
+    }
+}
+
+fn plain_message() -> Json {
+    json!({ "role": "assistant", "content": null }).into()
+}
+
+pub(super) fn client_left() -> Error {
+    Error::new(ErrorKind::Cancelled, "the client has left")
+}
