@@ -1,0 +1,166 @@
+"""What the gateway refuses, and what it makes of a back end's failures."""
+
+import socket
+
+import openai
+import pytest
+from chat import SECRETS, Chat, both_back_ends, error_of, function, streamed_or_not, user
+from host import Host
+from model import BREAK, Fails, Gate, Says, call
+
+
+def many(count):
+    return [function(f"tool_{number}") for number in range(count)]
+
+
+def choosing(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+# The fields, and a word that the message must have.
+REFUSALS = {
+    "functions": ({"functions": [{"name": "old"}]}, "functions"),
+    "function_call": ({"function_call": "auto"}, "function_call"),
+    "too many tools": ({"tools": many(257)}, "256"),
+    "no function": ({"tools": [{"type": "custom", "custom": {"name": "free"}}]}, "function"),
+    "dotted name": ({"tools": [function("a.b")]}, "name"),
+    "empty name": ({"tools": [function("")]}, "name"),
+    "long name": ({"tools": [function("a" * 65)]}, "name"),
+    "repeated name": ({"tools": [function("twin"), function("twin")]}, "twin"),
+    "parameters of a list": ({"tools": [function("a", parameters={"type": "array"})]}, "parameters"),
+    "parameters as text": ({"tools": [function("a", parameters="{}")]}, "parameters"),
+    "choice of an unknown tool": ({"tool_choice": choosing("ghost")}, "ghost"),
+    "choice of a tool not offered": ({"tool_choice": choosing("job")}, "job"),
+    "choice allowing an unknown tool": (
+        {
+            "tool_choice": {
+                "type": "allowed_tools",
+                "allowed_tools": {"mode": "auto", "tools": [choosing("x9")]},
+            }
+        },
+        "x9",
+    ),
+    "no such choice": ({"tool_choice": "sometimes"}, "tool_choice"),
+    "no messages": ({"messages": []}, "user"),
+    "no user message": ({"messages": [{"role": "system", "content": "Hello."}]}, "user"),
+    "several answers": ({"n": 2}, "`n`"),
+    "misspelt option": ({"toolbay": {"trun": "t-1"}}, "trun"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+def test_refusals(chat, case):
+    fields, word = REFUSALS[case]
+    error = chat.refused(400, **fields)
+    assert word in error.message
+    assert error.type == "invalid_request_error"
+
+
+def test_what_is_just_within_the_limits_is_taken(chat, model, gateway):
+    bare = {"type": "function", "function": {"name": "a" * 64}}
+    nulls = dict.fromkeys(["functions", "function_call", "tool_choice", "stream", "toolbay"])
+    body = {
+        "model": "endpoint-bare",
+        "messages": [user("x" * (31 << 20))],
+        "tools": [*many(255), bare],
+        "n": 1,
+    }
+    model.will("Fine.")
+    assert gateway.agent.post("chat/completions", json=body | nulls).status_code == 200
+    assert len(model.last.tools) == 256
+
+
+def test_a_body_that_is_too_large_or_no_json(chat, gateway):
+    chat.refused(413, messages=[user("x" * (32 << 20))])
+    headers = {"Content-Type": "application/json"}
+    error_of(gateway.agent.post("chat/completions", content='{"model": ', headers=headers), 400)
+
+
+@streamed_or_not
+def test_what_is_not_found(chat):
+    assert chat.refused(404, model="ghost").code == "model_not_found"
+    chat.refused(404, toolbay={"turn": "t-ghost"})
+    chat.refused(404, toolbay={"session": "ghost"})
+
+
+def test_a_wrong_token(chat, gateway):
+    wrong = {"Authorization": "Bearer wrong-0123456789abcdef"}
+    assert chat.refused(401, extra_headers=wrong).code != "upstream_unauthorized"
+    error_of(gateway.agent.get("models", headers=wrong), 401)
+
+
+@streamed_or_not
+def test_an_endpoint_refuses_its_credentials(chat, model):
+    model.will(Fails(401, "invalid_api_key"))
+    assert chat.refused(401).code == "upstream_unauthorized"
+
+
+@streamed_or_not
+@pytest.mark.parametrize(("status", "worth_retrying"), [(400, False), (404, False), (429, True), (500, True)])
+def test_an_endpoint_fails(chat, model, status, worth_retrying):
+    model.will(Fails(status, "its_own_code"))
+    with pytest.raises(openai.InternalServerError) as caught:
+        chat.ask()
+    error = error_of(caught.value.response, 502)
+    assert error.code == "its_own_code"
+    assert "the model says no" in error.message
+    assert (caught.value.response.headers.get("X-Should-Retry") != "false") == worth_retrying
+
+
+def test_an_endpoint_that_quotes_its_key_does_not_give_it_to_the_caller(chat, model):
+    model.will(Fails(401, message=f"Incorrect API key provided: {SECRETS['MODEL_KEY']}"))
+    assert SECRETS["MODEL_KEY"] not in chat.refused(401).message
+
+
+def test_an_answer_that_breaks_off_runs_no_tool(chat, model, gateway):
+    model.will(Says(call("count", label="one"), BREAK))
+    chat.refused(502)
+    assert gateway.effects() == []
+
+
+def test_once_a_stream_has_begun_an_error_is_its_last_event(chat, model):
+    model.will(Says("Counting.", call("count", label="one")), Fails(500, "its_own_code"))
+    chunks = chat.chunks()
+    assert any(chunk.choices[0].delta.content == "Counting." for chunk in chunks)
+    with pytest.raises(openai.APIError, match="the model says no") as caught:
+        list(chunks)
+    assert caught.value.code == "its_own_code"
+
+
+@both_back_ends
+def test_a_model_that_takes_too_long_is_stopped(chat, model, back_end):
+    gate = Gate()
+    model.will(gate)
+    chat.refused(504, model=f"{back_end}-hasty")
+    # On a slow machine the time can be up before Copilot has asked.
+    if model.requests:
+        gate.abandoned()
+    model.answers.clear()
+
+
+def test_a_model_that_cannot_work_takes_no_other_with_it(tmp_path, model):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        config = f"""
+[models.good]
+url = "{model.url}"
+[models.keyless]
+url = "{model.url}"
+api_key = "${{NOT_SET}}"
+[models.away]
+url = "http://127.0.0.1:{closed.getsockname()[1]}/v1"
+[models.uninstalled]
+copilot = "./no-copilot"
+model = "m"
+[servers.bank]
+run = "bank.py"
+"""
+        with Host(tmp_path, config) as host:
+            chat = Chat(host, "good", stream=False)
+            assert "NOT_SET" in chat.refused(503, model="keyless").message
+            chat.refused(502, model="away")
+            assert "no-copilot" in chat.refused(502, model="uninstalled").message
+            assert "good" in [listed.id for listed in chat.client().models.list()]
+            model.will("Hello.")
+            assert chat.ask().text == "Hello."
+    assert (model.last["model"], model.last.headers["Authorization"]) == ("good", None)

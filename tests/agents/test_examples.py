@@ -1,0 +1,54 @@
+"""Runs the config and the programs in docs/agents.md as they are written there."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from chat import copilot_env, copilot_program
+from host import DEADLINE, ROOT, TOKENS, Host
+from model import Says, call
+
+_, *parts = re.split(r"^## (.*)\n", (ROOT / "docs/agents.md").read_text(), flags=re.MULTILINE)
+SECTIONS = dict(zip(parts[::2], parts[1::2], strict=True))
+
+# The calls that the model makes for each example.
+CALLS = {
+    "The `openai` client": [call("hello__greet", name="Ada")],
+    "OpenAI Agents SDK": [call("user_name"), call("hello__greet", name="Ada")],
+    "Pydantic AI": [call("hello__greet", name="Ada")],
+    "GitHub Copilot SDK": [call("toolbay-hello__greet", name="Ada")],
+}
+
+
+def block(section, language):
+    [code] = re.findall(rf"^```{language}\n(.*?)^```", SECTIONS[section], re.DOTALL | re.MULTILINE)
+    return code
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory, model_server):
+    env = {"MODEL_URL": model_server.url, "OPENAI_API_KEY": "sk-scripted"}
+    files = [ROOT / "sdk-examples/python/hello.py"]
+    with Host(tmp_path_factory.mktemp("examples"), block("The host", "toml"), files, env) as host:
+        yield host
+
+
+@pytest.mark.parametrize("section", [name for name, text in SECTIONS.items() if "```python" in text])
+def test_the_example_finishes_a_turn_with_a_hosted_tool(host, model, copilot_home, tmp_path, section):
+    model.will(Says(*CALLS[section]), "I have greeted Ada.")
+    env = copilot_env(copilot_home, model.url) | {
+        "PATH": host.env["PATH"],
+        "TOOLBAY_URL": host.origin,
+        "TOOLBAY_TOKEN": TOKENS["agent"],
+        # Or the SDK would download a runtime.
+        "COPILOT_CLI_PATH": copilot_program(),
+        # Or Pydantic AI would look for updates.
+        "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    }
+    argv = [sys.executable, "-c", block(section, "python")]
+    output = subprocess.check_output(argv, cwd=tmp_path, env=env, text=True, timeout=2 * DEADLINE)
+    assert output == "I have greeted Ada.\n"
+    assert "Hello, Ada!" in model.last.results
+    assert len(model.last.results) == len(CALLS[section])
+    assert model.last.headers["Authorization"] == "Bearer sk-scripted"
