@@ -25,7 +25,6 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgG
 SECRETS = {"MODEL_KEY": "sk-of-the-model", "MODEL_TEAM": "team-of-the-model"}
 
 both_back_ends = pytest.mark.parametrize("back_end", ["endpoint", "copilot"])
-on_copilot = pytest.mark.parametrize("back_end", ["copilot"])
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 

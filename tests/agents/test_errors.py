@@ -5,7 +5,7 @@ import socket
 import openai
 import pytest
 from chat import SECRETS, Chat, both_back_ends, error_of, function, streamed_or_not, user
-from host import Host
+from host import BANK_SERVER, Host
 from model import BREAK, Fails, Gate, Says, call
 
 
@@ -164,3 +164,11 @@ run = "bank.py"
             model.will("Hello.")
             assert chat.ask().text == "Hello."
     assert (model.last["model"], model.last.headers["Authorization"]) == ("good", None)
+
+
+def test_no_hosted_call_runs_if_its_turn_cannot_be_recorded(tmp_path, model):
+    config = f'max_ledger = "1KiB"\n{BANK_SERVER}[models.m]\nurl = "{model.url}"\ntools = ["count"]'
+    model.will(call("count", label="one"))
+    with Host(tmp_path, config) as host:
+        assert "ledger" in Chat(host, "m", stream=False).refused(503).message
+        assert host.effects() == []

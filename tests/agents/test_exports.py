@@ -119,8 +119,6 @@ SCHEMAS = {
     | {"$defs": {"place": an_object(city=TEXT)}},
     "recursive": an_object(tree=ref("node"))
     | {"$defs": {"node": an_object(size=NUMBER, child=ref("node")) | {"description": "A node"}}},
-    "exploding": an_object(top=ref("0"))
-    | {"$defs": {str(n): an_object(a=ref(n + 1), b=ref(n + 1)) for n in range(40)} | {"40": TEXT}},
     "merged": {
         "type": "object",
         "allOf": [an_object(a=TEXT) | {"required": ["a"]}, an_object(b=NUMBER) | {"required": ["b"]}],
@@ -224,8 +222,7 @@ def test_every_tool_is_exported_in_a_form_that_the_provider_takes(host, provider
     assert len(definitions) == len(ok(host.agent.get("tools"))["tools"])
     for name, schema in definitions.items():
         assert re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII)
-        if name != "exploding":  # It would take seconds.
-            Draft202012Validator.check_schema(schema)
+        Draft202012Validator.check_schema(schema)
         assert schema["type"] == "object"
         assert set(schema.get("required", [])) <= set(schema["properties"])
         assert not {"anyOf", "oneOf", "allOf", "if", "then", "not", "enum"} & set(schema)
@@ -263,7 +260,6 @@ def test_schemas_are_adapted(host, provider):
     place = an_object(city=TEXT)
     assert properties["referring"] == {"home": place | {"description": "Home"}, "work": place}
     assert properties["recursive"]["tree"]["properties"]["child"] == an_object() | {"description": "A node"}
-    assert 100 < json.dumps(schemas["exploding"]).count('"type"') < 2100
 
     assert (properties["merged"], schemas["merged"]["required"]) == ({"a": TEXT, "b": NUMBER}, ["a", "b"])
     assert (set(properties["either"]), schemas["either"]["required"]) == (
@@ -289,6 +285,19 @@ def test_schemas_are_adapted(host, provider):
         assert properties["draft4"]["pair"]["prefixItems"] == [TEXT, NUMBER]
         assert not Draft202012Validator(schemas["draft4"]).is_valid({"size": 0})
         assert keywords == SCHEMAS["keywords"]["properties"]
+
+
+def test_inlining_is_bounded(tmp_path):
+    def chain(length, keys, **more):
+        links = {str(n): an_object(**dict.fromkeys(keys, ref(n + 1))) | more for n in range(length)}
+        return an_object(top=ref(0)) | {"$defs": links | {str(length): TEXT}}
+
+    chains = {"wide": chain(14, "ab"), "deep": chain(40, "a"), "wordy": chain(8, "ab", title="x" * 4000)}
+    with awkward_host(tmp_path, AWKWARD_SERVER, chains) as host:
+        texts = {own: json.dumps(schema) for own, (_, schema) in echoes(host, GEMINI).items()}
+    assert 1000 < texts["wide"].count('"type"') < 2100
+    assert 12 <= texts["deep"].count('"type"') < 28  # A reference may count as a level.
+    assert 128 << 10 < len(texts["wordy"]) < 300 << 10
 
 
 @pytest.mark.parametrize(

@@ -64,9 +64,10 @@ def test_the_models_failure_reaches_the_tool(gateway, model):
     assert "the model says no" in text
 
 
-def test_other_servers_are_refused(chat, model):
-    chat.host.run("call", "summarise", "text=Long.")
-    assert summarise(chat.host, "summarise", mode="legacy")[0]
+def test_other_servers_are_refused(gateway, model):
+    failed, text = summarise(gateway, "summarise", mode="legacy")
+    assert failed
+    assert "sampling" in text
     assert model.requests == []
 
 

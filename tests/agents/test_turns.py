@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from chat import PIXEL, SECRETS, both_back_ends, function, result_of, streamed_or_not, user
-from host import Events, ok
+from chat import PIXEL, SECRETS, Chat, both_back_ends, function, result_of, streamed_or_not, user
+from host import BANK_SERVER, Events, Host, eventually, ok
 from model import Gate, Says, call
 
 WEATHER = [function("weather")]
@@ -86,6 +86,21 @@ def test_hosted_calls_are_put_back_after_a_restart_and_only_for_their_principal(
     chat.ask(tools=WEATHER, messages=history)
     assert sorted(model.last.results) == ["counted one", "sleet"]
     assert model.last.text.count("Looking.") == 1
+
+
+def test_hosted_calls_are_forgotten_after_the_retention(tmp_path, model):
+    def results():
+        model.will("Done.")
+        chat.ask(tools=WEATHER, messages=[chat.question, first.message, result_of(first.calls[0], "sleet")])
+        return model.last.results
+
+    config = f'retention = "1s"\n{BANK_SERVER}[models.m]\nurl = "{model.url}"\ntools = ["count"]'
+    model.will(Says(call("count", label="one"), call("weather")))
+    with Host(tmp_path, config) as host:
+        chat = Chat(host, "m", stream=False)
+        first = chat.ask(tools=WEATHER)
+        assert host.effects() == ["one"]
+        eventually(lambda: results() == ["sleet"])
 
 
 def test_a_model_that_repeats_its_call_ids_keeps_its_conversations_apart(chat, model, gateway):
