@@ -29,6 +29,15 @@ pub(super) async fn list_models(asked: Asked, _: Json) -> Result<Response, Refus
     Ok(as_json(&Object::new().text("object", "list").member("data", &Json::array(models)).build()))
 }
 
+pub(super) async fn get_model(asked: Asked, _: Json) -> Result<Response, Refusal> {
+    let (name, models) =
+        (asked.path("model"), asked.tenant.own.host().models().list().await.map_err(Failure::from)?);
+    let model = models.iter().find(|model| model.get_text("id").as_deref() == Some(name));
+    model
+        .map(as_json)
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "model_not_found", "there is no such model"))
+}
+
 pub(super) async fn complete(asked: Asked, body: Json) -> Result<Response, Refusal> {
     let is_streamed = body.get("stream") == Some(Json::TRUE);
     let wants_usage =

@@ -83,6 +83,7 @@ fn table() -> Vec<Route> {
             .about("createChatCompletion", "OpenAI's Chat Completions, with hosted tools"),
         Route::foreign(Method::GET, "/v1/models", chat::MANNERS, chat::list_models)
             .about("listModels", "The configured models, as OpenAI lists them"),
+        Route::foreign(Method::GET, "/v1/models/{model}", chat::MANNERS, chat::get_model).about("getModel", "One of them"),
         Route::json(Method::GET, "/v1/pending", handlers::list_pending)
             .about("listPending", "The open receipts that concern this principal; for an operator, all")
             .query(AFTER),

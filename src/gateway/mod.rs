@@ -1,5 +1,6 @@
 //! The chat gateway: a model's turn, with hosted tools run in it. It knows the shapes of Chat Completions, and no HTTP.
 
+mod history;
 mod progress;
 mod request;
 mod round;

@@ -1,10 +1,9 @@
-//! How far a turn has come, in the form that the ledger stores, and the part of it that its client never sees.
+//! How far a turn has come, in the form that the ledger stores.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Answer;
-use crate::host::Session;
 use crate::model::limits::{MAX_WHOLE_RESULT, Size};
 use crate::model::{Error, ErrorKind, Json};
 
@@ -49,6 +48,16 @@ pub(super) struct RefusedCall {
     pub(super) reason: String,
 }
 
+impl Planned {
+    /// What the conversation knows it by.
+    pub(super) fn id(&self) -> String {
+        match self {
+            Planned::Returned(call) => call.get_text("id").unwrap_or_default(),
+            Planned::Hosted(HostedCall { id, .. }) | Planned::Refused(RefusedCall { id, .. }) => id.clone(),
+        }
+    }
+}
+
 impl Progress {
     pub(super) fn add_text(&mut self, text: &str) {
         if !text.is_empty() {
@@ -67,41 +76,4 @@ pub(super) fn check_size(bytes: usize) -> Result<(), Error> {
         Size::of(MAX_WHOLE_RESULT)
     );
     Err(Error::new(ErrorKind::TooLarge, message))
-}
-
-/// The id of a call that is returned to the client, which leads back to its turn.
-pub(super) fn returned_id(turn: &str, position: usize) -> String {
-    format!("call_{turn}_{position}")
-}
-
-fn turn_of(message: &Json) -> Option<String> {
-    let id = message.get("tool_calls")?.items().next()?.get_text("id")?;
-    Some(id.strip_prefix("call_")?.split_once('_').filter(|(turn, _)| turn.starts_with("t-"))?.0.to_owned())
-}
-
-/// Puts what happened in each earlier turn in place of the one message that the client has of it.
-pub(super) async fn restore(
-    session: &Session,
-    principal: &str,
-    messages: Vec<Json>,
-) -> Result<Vec<Json>, Error> {
-    let (mut restored, mut bytes, ledger) = (Vec::new(), 0, session.host().ledger());
-    for message in messages {
-        let stored = match turn_of(&message).filter(|_| ledger.exists()) {
-            Some(id) => {
-                let principal = principal.to_owned();
-                ledger.read(move |books| books.turn(&principal, &id)).await?
-            }
-            None => None,
-        };
-        match stored.filter(|turn| turn.is_answered) {
-            Some(turn) => {
-                bytes += turn.progress.len();
-                check_size(bytes)?;
-                restored.extend(turn.progress.decode::<Progress>()?.messages);
-            }
-            None => restored.push(message),
-        }
-    }
-    Ok(restored)
 }

@@ -15,8 +15,8 @@ pub(super) const CUT_OFF: &str =
 
 pub(super) struct Round<'a> {
     pub(super) session: &'a Session,
-    /// Its calls' ids begin with this.
-    pub(super) name: String,
+    pub(super) turn: &'a str,
+    pub(super) number: u32,
     pub(super) calls: &'a [Planned],
     /// Until when to wait for answers.
     pub(super) patience: Instant,
@@ -62,7 +62,7 @@ impl Round<'_> {
     }
 
     fn id(&self, position: usize) -> String {
-        format!("{}.{position}", self.name)
+        call_id(self.turn, self.number, position)
     }
 
     async fn begin(&self, position: usize, planned: &Planned) -> Result<Option<Begun>, Error> {
@@ -94,21 +94,15 @@ impl Round<'_> {
         loop {
             let (mut results, mut cut_off, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
             for (planned, reached) in self.calls.iter().zip(try_join_all(begun.iter().map(reach)).await?) {
-                let (id, outcome) = match (planned, reached) {
-                    (_, Some(Reached::Receipt(receipt))) => {
-                        waiting.push(*receipt);
-                        continue;
-                    }
+                match (planned, reached) {
+                    (_, Some(Reached::Receipt(receipt))) => waiting.push(*receipt),
                     (Planned::Hosted(call), Some(Reached::End(Err(error)))) if self.was_cut_off(&error) => {
                         cut_off.push(call.request().digest());
-                        (&call.id, Ok(Reply::tool_error(CUT_OFF)))
+                        results.push(tool_message(&call.id, &Ok(Reply::tool_error(CUT_OFF))));
                     }
-                    (Planned::Hosted(call), Some(Reached::End(outcome))) => (&call.id, outcome),
-                    (Planned::Refused(call), Some(Reached::End(outcome))) => (&call.id, outcome),
-                    _ => continue,
-                };
-                let message = Object::new().text("role", "tool").text("tool_call_id", id);
-                results.push(message.text("content", &Output::text_of(&outcome)).build());
+                    (_, Some(Reached::End(outcome))) => results.push(tool_message(&planned.id(), &outcome)),
+                    (_, None) => {}
+                }
             }
             if waiting.is_empty() {
                 return Ok(Outcome::Results(results, cut_off));
@@ -122,4 +116,17 @@ impl Round<'_> {
     fn was_cut_off(&self, error: &Error) -> bool {
         error.kind() == ErrorKind::Cancelled || (error.kind() == ErrorKind::Interrupted && self.is_resumed)
     }
+}
+
+/// What the ledger knows a hosted call by.
+pub(super) fn call_id(turn: &str, round: u32, position: usize) -> String {
+    format!("{turn}.{round}.{position}")
+}
+
+pub(super) fn tool_message(call: &str, outcome: &Result<Reply, Error>) -> Json {
+    Object::new()
+        .text("role", "tool")
+        .text("tool_call_id", call)
+        .text("content", &Output::text_of(outcome))
+        .build()
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::progress::{self, HostedCall, Planned, Progress, RefusedCall};
 use super::request::{self, ChatRequest, Extension};
 use super::round::{CUT_OFF, Outcome, Round};
-use super::{Answer, Failure, Pieces};
+use super::{Answer, Failure, Pieces, history};
 use crate::chat::{Completion, Conversation, Prompt, Step, ToolCall, add_usage, function_name, text_of};
 use crate::crypto;
 use crate::export::{self, Format};
@@ -16,7 +16,7 @@ use crate::host::Session;
 use crate::ledger::{Fingerprint, StoredTurn};
 use crate::model::json::Object;
 use crate::model::names::clip;
-use crate::model::{Error, ErrorKind, Json, PauseKind, Receipt, Tool};
+use crate::model::{Error, ErrorKind, Json, Receipt, Tool};
 
 pub(crate) struct Turn {
     session: Session,
@@ -84,10 +84,16 @@ impl Turn {
         self.conversation.config().tools.is_empty() && self.step == 0
     }
 
+    /// An answer in JSON is the last round's text alone, and which round is the last shows only at its end.
+    fn holds_text(&self) -> bool {
+        let format =
+            self.request.prompt.settings.get("response_format").and_then(|format| format.get_text("type"));
+        !self.is_plain() && format.is_some_and(|format| format.starts_with("json"))
+    }
+
     async fn load(&mut self) -> Result<(), Error> {
         let messages = std::mem::take(&mut self.request.prompt.messages);
-        self.request.prompt.messages =
-            progress::restore(&self.session, &self.fingerprint.principal, messages).await?;
+        self.request.prompt.messages = history::restore(&self.session, messages).await?;
 
         let (id, request, ledger) = (self.id.clone(), self.fingerprint.clone(), self.session.host().ledger());
         let earlier = if !id.is_empty() {
@@ -131,6 +137,9 @@ impl Turn {
     }
 
     async fn ask_the_model(&mut self) -> Result<(), Failure> {
+        if self.session.host().is_stopping() {
+            return Err(Error::new(ErrorKind::Unavailable, "the host is shutting down").into());
+        }
         let client = self.client.clone();
         let asking = async {
             let (prompt, hosted) = self.prompt().await?;
@@ -141,7 +150,6 @@ impl Turn {
             () = client.closed() => return Err(client_left().into()),
             heard = asking => heard?,
         };
-        self.progress.add_text(&text_of(&completion.message));
         add_usage(&mut self.progress.usage, completion.usage.clone());
 
         let mut planned: Vec<_> =
@@ -149,14 +157,22 @@ impl Turn {
         let is_returned = |call: &Planned| matches!(call, Planned::Returned(_));
         let mut finish_reason = &*completion.finish_reason;
         let mut calls = completion.calls.clone();
-        if self.is_out_of_rounds() && !planned.iter().all(is_returned) {
-            (planned, calls, finish_reason) = (Vec::new(), Vec::new(), "length");
+        // A call in an answer that was cut short may lack some of its arguments.
+        let is_cut_short = matches!(finish_reason, "length" | "content_filter");
+        if (is_cut_short || self.is_out_of_rounds()) && !planned.iter().all(is_returned) {
+            (planned, calls) = (Vec::new(), Vec::new());
+            finish_reason = if is_cut_short { finish_reason } else { "length" };
         }
-        let is_last = planned.iter().all(is_returned);
+        let (is_last, text) = (planned.iter().all(is_returned), text_of(&completion.message));
+        if !self.holds_text() {
+            self.progress.add_text(&text);
+        } else if is_last {
+            (self.progress.text, self.unsent) = (text.clone(), text);
+        }
         if !(is_last && self.step == 0) {
             for (position, (call, plan)) in calls.iter_mut().zip(&mut planned).enumerate() {
                 if let Planned::Returned(returned) = plan {
-                    call.0 = call.0.with("id", &Json::string(&progress::returned_id(&self.id, position)));
+                    call.0 = call.0.with("id", &Json::string(&history::returned_id(&self.id, position)));
                     *returned = call.0.clone();
                 }
             }
@@ -202,6 +218,11 @@ impl Turn {
     async fn listen(&mut self, prompt: &Prompt) -> Result<Completion, Error> {
         self.conversation.ask(prompt).await?;
         self.catch_up().await?;
+        let held: &[&str] = match (self.is_plain(), self.holds_text()) {
+            (true, _) => &["role"],
+            (false, false) => &["role", "tool_calls"],
+            (false, true) => &["role", "tool_calls", "content"],
+        };
         let mut needs_break = !self.progress.text.is_empty();
         loop {
             let choice = match self.conversation.next().await? {
@@ -209,8 +230,7 @@ impl Turn {
                 Step::Piece(choice) => choice,
             };
             let delta = choice.get("delta").unwrap_or(Json::NULL);
-            let delta =
-                delta.filtered(|key| key != "role" && (key != "tool_calls" || self.is_plain())).build();
+            let delta = delta.filtered(|key| !held.contains(&key)).build();
             if needs_break && !text_of(&delta).is_empty() {
                 needs_break = false;
                 self.send(json!({ "content": "\n\n" }).into()).await?;
@@ -252,7 +272,8 @@ impl Turn {
     async fn run_the_calls(&mut self) -> Result<Option<Vec<Receipt>>, Error> {
         let round = Round {
             session: &self.session,
-            name: format!("{}.{}", self.id, self.progress.rounds),
+            turn: &self.id,
+            number: self.progress.rounds,
             calls: &self.progress.open,
             patience: self.patience,
             client: &self.client,
@@ -283,13 +304,8 @@ impl Turn {
         let patience = receipts.iter().filter_map(left).max().unwrap_or_default();
         self.session.host().ledger().write(move |books| books.pause_turn(&id, step, &body, patience)).await?;
 
-        let awaited = |receipt: &Receipt| {
-            let what = if receipt.kind == PauseKind::Approval { "approval" } else { "an answer" };
-            format!("`{}` is waiting for {what} (receipt {}).", receipt.tool, receipt.id)
-        };
-        let notice: Vec<_> = receipts.iter().map(awaited).collect();
         let said = self.progress.text.len();
-        self.progress.add_text(&format!("{} The turn {} can go on after that.", notice.join(" "), self.id));
+        self.progress.add_text(&history::notice(&self.id, &receipts));
         self.unsent += &self.progress.text[said..];
         let pause = Object::new().text("turn", &self.id).member("pending", &Json::encode(&receipts)?).build();
         Ok(Answer { pause: Some(pause), ..self.answer(&plain_message(), &[], "stop", None) })

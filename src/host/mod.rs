@@ -184,6 +184,10 @@ impl Host {
         self.0.desk.spawn_tracked(work);
     }
 
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.0.desk.stopping.is_cancelled()
+    }
+
     pub(crate) fn models(&self) -> &Models {
         &self.0.directory.models
     }

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 
 use super::{Active, ClientCall, EndReason, ProviderCommand};
 use crate::call::{CallEvent, Collector};
@@ -11,6 +13,8 @@ use crate::export::{self, Format, Output};
 use crate::host::Session;
 use crate::model::names::clip;
 use crate::model::{Error, ErrorKind, Json, PauseKind, Reply, Request, Tool};
+
+const CANCEL_RETRY: Duration = Duration::from_millis(500);
 
 /// The tools that the model was offered.
 #[derive(Default)]
@@ -80,11 +84,13 @@ impl Line {
     ) -> Result<Reply, Error> {
         let (mut call, mut collector, mut is_cancelled) =
             (self.active.session.call(request), Collector::default(), false);
-        loop {
+        let mut recorded = None;
+        let error = loop {
             tokio::select! {
                 event = call.next_or_over() => match collector.take(event)? {
                     Some(CallEvent::Reply(reply)) => return Ok(reply),
-                    Some(CallEvent::Failed(error)) => return Err(error),
+                    Some(CallEvent::Failed(error)) => break error,
+                    Some(CallEvent::Recorded(id)) => recorded = Some(id),
                     event => event.into_iter().for_each(&mut watch),
                 },
                 () = self.active.ending.cancelled(), if !is_cancelled => {
@@ -92,7 +98,14 @@ impl Line {
                     is_cancelled = true;
                 }
             }
+        };
+        // The call must not stay open in a ledger that was away, to be approved when nobody listens any more.
+        while let Some(id) = recorded.as_ref().filter(|_| error.kind() == ErrorKind::Storage)
+            && self.active.session.cancel(id).await.is_err_and(|error| error.kind() == ErrorKind::Storage)
+        {
+            sleep(CANCEL_RETRY).await;
         }
+        Err(error)
     }
 
     pub(super) async fn run_call(self, id: String, request: Result<Request, Error>) {

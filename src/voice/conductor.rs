@@ -54,7 +54,7 @@ impl Conductor {
             _ = join(self.converse(&scribe, host_stopping), scribe.commit_all()) => {}
             () = giving_up => {
                 let lost = lock(&scribe.active.turns).uncommitted().count();
-                tracing::error!("{lost} turns of voice session {} could not be stored", scribe.active.id);
+                tracing::error!("the ledger missed the end of voice session {}, and {lost} of its turns", scribe.active.id);
             }
         }
     }
@@ -85,22 +85,22 @@ impl Conductor {
                     running.spawn(line.clone().run_call(id, request.map(|request| request.id(recorded_as))));
                 }
                 Ok(ProviderEvent::Task { id, task }) if seen.insert(crypto::digest(["task", &id])) => {
-                    tasks.add(Task { id, task }).await
+                    active.ending.run_until_cancelled(tasks.add(Task { id, task })).await;
                 }
                 Ok(event) => scribe.hear(event),
             }
         }
-        // The provider hangs up once the calls, which are being cancelled, have let go of the line too.
-        drop((tasks, line));
+        drop(tasks);
         let last_words = async {
             while let Some(event) = events.recv().await {
                 scribe.hear(event);
             }
         };
-        let _ = timeout(HANG_UP_PATIENCE, join(running.join_all(), last_words)).await;
+        let _ = timeout(HANG_UP_PATIENCE, last_words).await;
         let partial = lock(&active.turns).close(usize::MAX);
         partial.into_iter().for_each(|turn| active.show(turn));
         scribe.is_last_call.cancel();
+        running.join_all().await;
     }
 }
 

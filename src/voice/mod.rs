@@ -124,7 +124,10 @@ impl Voices {
             has_handler: self.handler.is_some(),
         };
         let ((reporter, events), (commands, commanded)) = (mpsc::channel(256), mpsc::channel(1024));
-        let connecting = self.provider.connect(setup, VoiceLink { events: reporter, commands: commanded });
+        let connecting = self.provider.connect(
+            setup,
+            VoiceLink { events: reporter, commands: commanded, ending: active.ending.clone() },
+        );
         let answer =
             timeout(CONNECT_PATIENCE, connecting).await.unwrap_or_else(|_| Err("it did not answer".into()));
         let answer = answer.map_err(|error| {

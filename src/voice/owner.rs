@@ -16,7 +16,7 @@ use crate::model::names::clip;
 use crate::model::{Decision, Error, ErrorKind, Json, Reply, Turn, lock};
 
 const MAX_UNREAD: usize = 1024;
-/// With more than this unread, a turn is shown only when it is over.
+/// With more than this unread, an open turn waits until the owner has caught up.
 const BEHIND: usize = 16;
 
 /// Something that the owner of a voice session is told.
@@ -100,6 +100,8 @@ pub(crate) struct Active {
     secret: String,
     events: mpsc::Sender<VoiceEvent>,
     pub(super) turns: Mutex<Turns>,
+    /// The latest state of the open turns that the owner was too far behind to be told.
+    skipped: Mutex<Vec<Turn>>,
     /// Each with its receipt.
     waiting: Mutex<Vec<(ClientCall, String)>>,
     task: Mutex<Option<Task>>,
@@ -117,6 +119,7 @@ impl Active {
             session: session.clone(),
             secret: crypto::hex::<24>(),
             events,
+            skipped: Mutex::default(),
             waiting: Mutex::default(),
             task: Mutex::default(),
             reason: OnceLock::new(),
@@ -173,8 +176,12 @@ impl Active {
 
     pub(super) fn show(&self, turn: Turn) {
         self.session.show(turn.clone());
+        let mut skipped = lock(&self.skipped);
+        skipped.retain(|skipped| skipped.id != turn.id);
         if turn.is_final || MAX_UNREAD - self.events.capacity() < BEHIND {
             self.tell(VoiceEvent::Turn(turn));
+        } else {
+            skipped.push(turn);
         }
     }
 
@@ -233,6 +240,9 @@ impl VoiceSession {
     /// The next event, or `None` after [`Ended`](VoiceEvent::Ended). Cancel-safe.
     pub async fn next(&mut self) -> Option<VoiceEvent> {
         let events = self.events.as_mut()?;
+        if let Some(turn) = lock(&self.active.skipped).pop_if(|_| events.is_empty()) {
+            return Some(VoiceEvent::Turn(turn));
+        }
         tokio::select! {
             biased;
             event = events.recv() => return event,

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::model::{Json, Message, Role};
 
@@ -42,6 +43,7 @@ pub struct VoiceSetup {
 pub struct VoiceLink {
     pub(super) events: mpsc::Sender<ProviderEvent>,
     pub(super) commands: mpsc::Receiver<ProviderCommand>,
+    pub(super) ending: CancellationToken,
 }
 
 impl VoiceLink {
@@ -54,7 +56,7 @@ impl VoiceLink {
     /// `None` once the session has ended. The provider then has five seconds to hang up, report any last words and
     /// drop the link. Cancel-safe.
     pub async fn next_command(&mut self) -> Option<ProviderCommand> {
-        self.commands.recv().await
+        self.ending.run_until_cancelled(self.commands.recv()).await?
     }
 }
 

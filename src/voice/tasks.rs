@@ -15,6 +15,8 @@ use crate::model::names::clip;
 use crate::model::{Json, Request, Role, lock};
 
 const MAX_WAITING: usize = 32;
+/// With this much on its way to the provider, progress is dropped.
+const MAX_UNSPOKEN: usize = 16;
 const MAX_UPDATE: usize = 16 * KIB;
 const MAX_TRANSCRIPT: u16 = 1000;
 
@@ -55,6 +57,8 @@ impl Tasks {
     /// What has been said that no task has had.
     async fn news(&mut self) -> Json {
         let active = &self.line.active;
+        // First, so that a turn that is committed meanwhile is not missed.
+        let uncommitted: Vec<_> = lock(&active.turns).uncommitted().cloned().collect();
         // If the ledger is away, its part comes with a later task.
         let committed =
             active.session.last_messages(self.given_up_to, MAX_TRANSCRIPT).await.unwrap_or_default();
@@ -64,9 +68,9 @@ impl Tasks {
             said.push((message.id, message.role, message.text));
         }
         let committed = said.len();
-        for turn in lock(&active.turns).uncommitted() {
+        for turn in uncommitted {
             if said[..committed].iter().all(|(id, ..)| *id != turn.id) {
-                said.push((turn.id.clone(), turn.role, turn.text.trim().to_owned()));
+                said.push((turn.id, turn.role, turn.text.trim().to_owned()));
             }
         }
         let mut news = Vec::new();
@@ -91,7 +95,9 @@ impl Line {
             .member("transcript", transcript)
             .nonempty_text("task", task.task.as_deref().unwrap_or_default());
         let watch = |event| {
-            if let CallEvent::Progress(progress) = event {
+            if let CallEvent::Progress(progress) = event
+                && self.commands.max_capacity() - self.commands.capacity() < MAX_UNSPOKEN
+            {
                 self.update(&task, &progress.message, true);
             }
         };

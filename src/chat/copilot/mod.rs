@@ -185,6 +185,8 @@ impl Round {
             }
             "assistant.message" => self.complete(data),
             "session.idle" => self.end(),
+            // To Copilot an empty answer is a failure.
+            "session.error" if text("message").contains("No response was returned") => self.end(),
             "session.error" => Err(match data.get("statusCode").and_then(|status| status.decode().ok()) {
                 Some(401 | 403) => not_signed_in(),
                 _ if text("errorType") == "authentication" => not_signed_in(),

@@ -42,7 +42,7 @@ pub(super) struct Desk {
     /// By server, held while a call of it is being started.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// From now on no call is taken.
-    stopping: CancellationToken,
+    pub(super) stopping: CancellationToken,
     /// Ends every task.
     closed: CancellationToken,
     /// The tasks that hold a call, or are about to.

@@ -40,7 +40,7 @@ pub(super) async fn open(
         .zip(field("transport", "sdp"))
         .ok_or_else(|| failed("its reply has no session and answer"))?;
     Ok(Opened {
-        answer,
+        answer: Ok(answer),
         sideband: client.below(&["live", "sessions", &id, "attach"]),
         hang_up: client.below(&["live", "sessions", &id, "hangup"]),
         dialect: Box::new(Live::default()),

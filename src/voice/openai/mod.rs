@@ -23,7 +23,8 @@ const HANG_UP_PATIENCE: Duration = Duration::from_secs(4);
 
 /// A call that has been opened.
 struct Opened {
-    answer: String,
+    /// The call exists even if this could not be read.
+    answer: Result<String, Error>,
     sideband: Url,
     hang_up: Url,
     dialect: Box<dyn Dialect>,
@@ -75,8 +76,9 @@ async fn converse(
         Ok(opened) => opened,
         Err(error) => return answer.send(Err(error)).unwrap_or_default(),
     };
-    let mut socket = in_time(Socket::open(&client, opened.sideband)).await;
-    let _ = answer.send(socket.as_ref().map(|_| opened.answer).map_err(Error::clone));
+    let mut socket =
+        in_time(async { opened.answer.clone().and(Socket::open(&client, opened.sideband).await) }).await;
+    let _ = answer.send(socket.as_ref().map_err(Error::clone).and(opened.answer));
     if let Ok(socket) = &mut socket
         && let Err(error) = relay(socket, &mut *opened.dialect, &mut link).await
     {

@@ -7,14 +7,16 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Opened, Outbox, failed};
 use crate::config::OpenAiVoice;
-use crate::crypto;
 use crate::model::limits::MIB;
 use crate::model::{Error, Json, Message, Role};
 use crate::voice::{ProviderCommand, ProviderEvent, VoiceSetup};
 use crate::web_client::{self, WebClient};
+use crate::{crypto, export};
 
 /// The ids of the items that we seed begin with this, so that their echoes are known.
 const SEEDED: &str = "toolbay_";
+const HANDED_OVER: &str = "The task has been handed over. News of it will follow.";
+const MALFORMED: &str = "Error: the arguments must be a JSON object, whose `task` is a string";
 
 pub(super) async fn open(
     client: &WebClient,
@@ -47,7 +49,9 @@ pub(super) async fn open(
     let mut sideband = client.below(&["realtime"]);
     sideband.query_pairs_mut().append_pair("call_id", &id);
     Ok(Opened {
-        answer: String::from_utf8_lossy(&web_client::read(&mut response, MIB).await?).into_owned(),
+        answer: web_client::read(&mut response, MIB)
+            .await
+            .map(|sdp| String::from_utf8_lossy(&sdp).into_owned()),
         sideband,
         hang_up: client.below(&["realtime", "calls", &id, "hangup"]),
         dialect: Box::new(Realtime { history: setup.history, delegate, ..Realtime::default() }),
@@ -90,6 +94,8 @@ struct Realtime {
     has_news: bool,
     has_been_asked: bool,
     is_responding: bool,
+    /// We have asked since the last response ended, so a refusal may be ours and not the client's.
+    may_be_refused: bool,
 }
 
 impl Dialect for Realtime {
@@ -133,7 +139,8 @@ impl Dialect for Realtime {
                 self.has_been_asked = false;
                 let code = event.get("error").and_then(|error| error.get_text("code"));
                 // The user spoke just as we asked.
-                if code.as_deref() == Some("conversation_already_has_active_response") {
+                if self.may_be_refused && code.as_deref() == Some("conversation_already_has_active_response")
+                {
                     (self.has_news, self.is_responding) = (true, true);
                 }
             }
@@ -163,7 +170,7 @@ impl Dialect for Realtime {
 impl Realtime {
     /// Calls are taken only here, since the events for their arguments come for cancelled responses too.
     fn conclude(&mut self, response: &Json, out: &mut Outbox) {
-        self.is_responding = false;
+        (self.is_responding, self.may_be_refused) = (false, false);
         let is_complete = |thing: &Json| thing.get_text("status").is_none_or(|status| status == "completed");
         let (mut calls, mut delegated) = (HashSet::new(), Vec::new());
         for item in response.get("output").unwrap_or(Json::NULL).items() {
@@ -181,21 +188,17 @@ impl Realtime {
                 && self.seen_calls.insert(crypto::digest([&id]))
             {
                 calls.insert(id.clone());
-                out.to_session.push(if self.delegate.as_ref() == Some(&name) {
-                    delegated.push(id.clone());
-                    ProviderEvent::Task {
-                        id,
-                        task: Json::parse(arguments).ok().and_then(|given| given.get_text("task")),
-                    }
-                } else {
-                    ProviderEvent::Call { id, name, arguments }
-                });
+                if self.delegate.as_ref() != Some(&name) {
+                    out.to_session.push(ProviderEvent::Call { id, name, arguments });
+                    continue;
+                }
+                let task = task_of(&arguments);
+                delegated.push((id.clone(), if task.is_some() { HANDED_OVER } else { MALFORMED }));
+                out.to_session.extend(task.map(|task| ProviderEvent::Task { id, task }));
             }
         }
         self.unanswered.extend((!calls.is_empty()).then_some(calls));
-        delegated
-            .iter()
-            .for_each(|id| self.answer(id, "The task has been handed over. News of it will follow.", out));
+        delegated.iter().for_each(|(id, output)| self.answer(id, output, out));
     }
 
     fn answer(&mut self, call: &str, output: &str, out: &mut Outbox) {
@@ -206,10 +209,16 @@ impl Realtime {
 
     fn prompt(&mut self, out: &mut Outbox) {
         if self.has_news && !self.is_responding && !self.has_been_asked {
-            (self.has_news, self.has_been_asked) = (false, true);
+            (self.has_news, self.has_been_asked, self.may_be_refused) = (false, true, true);
             out.to_provider.push(json!({ "type": "response.create" }).into());
         }
     }
+}
+
+/// `None` if the arguments are malformed.
+fn task_of(arguments: &str) -> Option<Option<String>> {
+    let [task] = export::arguments_of(Some(Json::string(arguments))).ok()?.pick(["task"]);
+    task.map_or(Some(None), |task| task.decode().ok())
 }
 
 /// A turn's place in the conversation. One that the client typed is whole at once.
