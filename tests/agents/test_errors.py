@@ -1,11 +1,12 @@
 """What the gateway refuses, and what it makes of a back end's failures."""
 
+import http.client
 import socket
 
 import openai
 import pytest
 from chat import SECRETS, Chat, both_back_ends, error_of, function, streamed_or_not, user
-from host import BANK_SERVER, Host
+from host import BANK_SERVER, DEADLINE, Host
 from model import BREAK, Fails, Gate, Says, call
 
 
@@ -81,6 +82,23 @@ def test_what_is_not_found(chat):
     assert chat.refused(404, model="ghost").code == "model_not_found"
     chat.refused(404, toolbay={"turn": "t-ghost"})
     chat.refused(404, toolbay={"session": "ghost"})
+
+
+def test_one_model_can_be_looked_up(chat, gateway):
+    assert chat.client().models.retrieve("endpoint").id == "endpoint"
+    assert error_of(gateway.agent.get("models/ghost"), 404).code == "model_not_found"
+
+
+def test_a_refusal_before_the_body_leaves_the_connection_usable_or_says_that_it_closes(gateway):
+    connection = http.client.HTTPConnection(gateway.origin.removeprefix("http://"), timeout=DEADLINE)
+    connection.request("POST", "/v1/chat/completions", headers={"Content-Length": "2"})
+    response = connection.getresponse()
+    assert (response.status, b"error" in response.read()) == (401, True)
+    if not response.will_close:
+        connection.send(b"{}")
+        connection.request("GET", "/healthz")
+        assert connection.getresponse().status == 200
+    connection.close()
 
 
 def test_a_wrong_token(chat, gateway):

@@ -6,7 +6,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
-from chat import both_back_ends, function, result_of, send, streamed_or_not
+from chat import both_back_ends, function, result_of, send, streamed_or_not, user
 from host import eventually, ok
 from model import Fails, Gate, Says, call
 
@@ -73,6 +73,23 @@ def test_a_mixed_turn_returns_the_callers_calls_after_its_pause(chat, model, gat
     chat.ask(tools=tools, messages=[chat.question, reply.message, result_of(reply.calls[0], "sleet")])
     assert "paid ada" in model.last.text
     assert "sleet" in model.last.text
+
+
+@both_back_ends
+def test_a_client_that_talks_on_from_the_notice_has_the_calls_put_back(chat, model, gateway):
+    def model_hears_of_the_payment(principal="agent"):
+        model.will("Noted.")
+        chat.ask(client=chat.client(principal), messages=[chat.question, notice, user("And now?")])
+        return "paid ada" in model.last.text
+
+    model.will(call("pay", to="ada"))
+    paused = chat.ask()
+    notice = {"role": "assistant", "content": paused.text}
+    assert not model_hears_of_the_payment()
+    gateway.answer(paused.receipt["id"], decision="approve")
+    eventually(model_hears_of_the_payment)
+    assert not model_hears_of_the_payment("other")
+    assert gateway.effects() == ["ada"]
 
 
 def test_only_its_principal_goes_on_with_a_turn_and_other_fields_do_not_count(chat, model, gateway):
@@ -174,6 +191,19 @@ def test_a_retry_after_the_host_was_killed_in_mid_turn_repeats_no_effect(chat, m
     connection.close()
     assert chat.ask().text == "Done."
     assert (model.last.results, gateway.effects()) == (["counted one"], ["one"])
+
+
+def test_a_host_that_is_stopped_asks_the_model_no_more(chat, model, gateway):
+    model.will(call("hold"))
+    connection = chat.begin()
+    eventually(lambda: gateway.effects() == ["holding"])
+    gateway.process.terminate()
+    try:
+        assert connection.getresponse().status == 503
+    finally:
+        connection.close()
+        gateway.restart()
+    assert len(model.requests) == 1
 
 
 def test_a_retry_of_a_turn_that_is_still_running_repeats_no_effect(chat, model, gateway):

@@ -185,27 +185,23 @@ def test_a_model_that_keeps_calling_no_known_tool_meets_the_round_limit(chat, mo
 
 
 @both_back_ends
-def test_an_answer_that_is_cut_short_says_so(chat, model):
-    model.will(Says("It was the best of", finish="length"))
+@pytest.mark.parametrize("calls", [[], [call("count", label="one")], [call("count", "")]])
+def test_an_answer_that_is_cut_short_says_so_and_runs_no_call(chat, model, gateway, calls):
+    model.will(Says("It was the best of", *calls, finish="length"))
     reply = chat.ask()
-    assert (reply.text, reply.finish) == ("It was the best of", "length")
+    assert (reply.text, reply.finish, reply.calls, gateway.effects()) == (
+        "It was the best of",
+        "length",
+        [],
+        [],
+    )
 
 
 @both_back_ends
-def test_a_call_in_an_answer_that_is_cut_short_runs_at_most_once(chat, model, gateway):
-    model.will(Says(call("count", label="one"), finish="length"), "Done.", "Done.")
-    chat.ask()
-    assert gateway.effects() in ([], ["one"])
-    model.answers.clear()
-
-
-@both_back_ends
-def test_a_call_that_is_cut_off_before_its_arguments_does_not_run(chat, model, gateway):
-    session = ok(gateway.agent.post("sessions", json={}))["id"]
-    model.will(Says(call("desk__unlock", ""), finish="length"), "Done.", "Done.")
-    chat.ask(toolbay={"session": session})
-    assert "desk__safe" not in gateway.agent.get("tools", params={"session": session}).text
-    model.answers.clear()
+def test_an_empty_answer_is_no_error(chat, model):
+    model.will(call("count", label="one"), Says())
+    reply = chat.ask()
+    assert (reply.text, reply.finish) == ("", "stop")
 
 
 @both_back_ends
