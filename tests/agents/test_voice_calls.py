@@ -269,6 +269,15 @@ def test_a_waiting_call_that_is_cancelled_is_cleared_and_fails(realtime):
     assert line.output(call).startswith("Error: ")
 
 
+def test_the_model_is_told_when_256_calls_are_open(realtime):
+    line = realtime.start(SHOW)
+    calls = [function_call("show") for _ in range(257)]
+    with line.at_once():
+        line.respond(*calls)
+    assert line.output(calls[-1]["call_id"]).startswith("Error: ")
+    eventually(lambda: len(realtime.state()["calls"]) == 256)
+
+
 def test_open_calls_are_cancelled_at_the_end(realtime):
     line = realtime.start(SHOW)
     line.respond(*(function_call(name) for name in ("show", "notes__erase", "notes__wait")))

@@ -187,13 +187,14 @@ def test_live_gets_the_newest_messages_that_fit_its_limit(live):
     [
         {"sdp": " "},
         {"sdp": None},
+        {"sdp": OFFER.ljust(256 * 1024 + 1)},
         {"codec": "opus"},
         {"tools": [{"description": "No name"}]},
         {"tools": [SHOW, SHOW]},
         {"tools": [SHOW | {"name": "notes__add"}]},
         {"tools": [SHOW | {"parameters": {"type": "nonsense"}}]},
     ],
-    ids=["blank", "null", "key", "nameless", "twice", "hosted", "schema"],
+    ids=["blank", "null", "long", "key", "nameless", "twice", "hosted", "schema"],
 )
 def test_a_malformed_start_does_not_reach_the_provider(realtime, provider, body):
     assert refusal(realtime.refused_start(**body)) == INVALID

@@ -40,6 +40,12 @@ def test_a_turn_shows_as_it_grows_and_is_committed_with_its_final_text(realtime,
     eventually(lambda: uncommitted(realtime) == [])
 
 
+def test_a_turn_is_cut_at_a_mebibyte(realtime):
+    realtime.start().say("user", "€" * 400_000)
+    (text,) = (text for _, text in eventually(realtime.transcript))
+    assert len(text) == 2**20 // 3
+
+
 def test_a_reply_in_text_is_a_turn_too(realtime):
     line = realtime.start()
     item = line.begin("assistant")
