@@ -19,8 +19,6 @@ pub(crate) struct WebClient {
     pub(crate) client: reqwest::Client,
     pub(crate) url: Url,
     pub(crate) has_credentials: bool,
-    /// What must not be repeated from an error that the other side wrote.
-    secrets: Vec<String>,
 }
 
 impl WebClient {
@@ -37,9 +35,7 @@ impl WebClient {
             headers.append(name, value);
         }
         let has_credentials = headers.contains_key(AUTHORIZATION);
-        let last_words = configured.iter().filter_map(|(_, value)| value.split_whitespace().last());
-        let secrets = last_words.filter(|word| word.len() >= 8).map(str::to_owned).collect();
-        Ok(WebClient { client: client(&url, headers)?, url, has_credentials, secrets })
+        Ok(WebClient { client: client(&url, headers)?, url, has_credentials })
     }
 
     pub(crate) fn of(endpoint: &Endpoint) -> Result<WebClient, Error> {
@@ -71,26 +67,26 @@ impl WebClient {
         if response.status().is_success() || response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
-        Err(self.refusal(response.status(), &read(&mut response, 64 * KIB).await.unwrap_or_default()))
+        Err(refusal(response.status(), &read(&mut response, 64 * KIB).await.unwrap_or_default()))
     }
+}
 
-    /// From a body in OpenAI's shape, or any other.
-    pub(crate) fn refusal(&self, status: StatusCode, body: &Bytes) -> Error {
-        let reply = Json::parse(body.clone()).unwrap_or(Json::NULL);
-        let error = reply.get("error").unwrap_or(reply);
-        let said = error.get_text("message").or_else(|| error.text().map(Into::into));
-        let said = said.unwrap_or_else(|| String::from_utf8_lossy(body).into_owned());
-        let said = self.secrets.iter().fold(said, |said, secret| said.replace(secret, "[secret]"));
-        let message = match status {
-            // Providers quote parts of the key.
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                format!("it refused the credentials ({status})")
-            }
-            StatusCode::OK => clip(&said, 2 * KIB).into_owned(),
-            _ => format!("it answered {status}: {}", clip(said.trim(), 2 * KIB)),
-        };
-        Error::new(ErrorKind::Provider, message).refused_with(status.as_u16(), error.get_text("code"))
-    }
+/// From a body in OpenAI's shape, or any other.
+pub(crate) fn refusal(status: StatusCode, body: &Bytes) -> Error {
+    let reply = Json::parse(body.clone()).unwrap_or(Json::NULL);
+    let error = reply.get("error").unwrap_or(reply);
+    let said = error.get_text("message").or_else(|| error.text().map(Into::into));
+    let said = said.unwrap_or_else(|| String::from_utf8_lossy(body).into_owned());
+    let message = match status {
+        // Providers quote parts of the key.
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            format!("it refused the credentials ({status})")
+        }
+        StatusCode::OK => clip(&said, 2 * KIB).into_owned(),
+        _ => format!("it answered {status}: {}", clip(said.trim(), 2 * KIB)),
+    };
+    Error::new(ErrorKind::Provider, message)
+        .refused_with(status.as_u16(), error.get_text("code").filter(|code| code.len() <= 100))
 }
 
 pub(crate) async fn read(response: &mut Response, limit: usize) -> Result<Bytes, Error> {

@@ -90,6 +90,7 @@ async fn begin(
     let key = header("idempotency-key");
     let fingerprint = Fingerprint {
         principal,
+        session: session.id().unwrap_or_default().to_owned(),
         digest: crypto::digest([
             request.digest().as_bytes(),
             session.id().unwrap_or_default().as_bytes(),

@@ -16,7 +16,6 @@ use crate::sse::EventReader;
 use crate::web_client::{self, WebClient};
 
 pub(super) struct Answer {
-    client: WebClient,
     response: Response,
     wants_pieces: bool,
     /// `None` if the endpoint answers all at once, which it may do whatever it was asked.
@@ -44,7 +43,6 @@ pub(super) async fn ask(client: &WebClient, model: &str, prompt: &Prompt) -> Res
     let response = client.send(client.post_json(&["chat", "completions"], &body.build())).await?;
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     Ok(Answer {
-        client: client.clone(),
         reader: kind.is_some_and(|kind| kind.starts_with("text/event-stream")).then(EventReader::default),
         response,
         wants_pieces: prompt.is_streamed,
@@ -94,7 +92,7 @@ impl Answer {
         let reply = Json::parse(text)
             .map_err(|error| failed(format!("its reply is not JSON: {}", error.message())))?;
         match reply.pick(["error"]) {
-            [Some(_)] => Err(self.client.refusal(self.response.status(), reply.bytes())),
+            [Some(_)] => Err(web_client::refusal(self.response.status(), reply.bytes())),
             [None] => Ok(reply),
         }
     }

@@ -129,16 +129,18 @@ impl Conversation {
         *deadline = Instant::now() + model.config.timeout;
         let back_end = model.back_end.as_ref().map_err(Error::clone)?;
         let asking = async {
-            Ok(match (back_end, answering.take()) {
+            if let Some(Answering::Copilot(mut session)) = answering.take()
+                && session.can_go_on_with(prompt)
+            {
+                session.go_on_with(prompt);
+                return Ok(Answering::Copilot(session));
+            }
+            Ok(match back_end {
                 #[cfg(feature = "http")]
-                (BackEnd::Endpoint(client), _) => {
+                BackEnd::Endpoint(client) => {
                     Answering::Endpoint(endpoint::ask(client, own_name, prompt).await?.into())
                 }
-                (_, Some(Answering::Copilot(mut session))) if session.can_go_on_with(prompt) => {
-                    session.go_on_with(prompt);
-                    Answering::Copilot(session)
-                }
-                (BackEnd::Copilot(runtime), _) => Answering::Copilot(
+                BackEnd::Copilot(runtime) => Answering::Copilot(
                     copilot::Session::open(runtime, &model.config, own_name, prompt).await?.into(),
                 ),
             })
@@ -175,7 +177,7 @@ async fn in_time<T>(
     };
     timeout_at(deadline, work).await.map_err(late)?.map_err(|error| match error.kind() {
         ErrorKind::InvalidInput => error,
-        _ => error.within(ErrorKind::Provider, format_args!("{} failed", subject())),
+        _ => model.endpoint.redact(error).within(ErrorKind::Provider, format_args!("{} failed", subject())),
     })
 }
 

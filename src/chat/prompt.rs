@@ -1,5 +1,7 @@
 //! What a model is asked, and the parts of Chat Completions that are read in several places.
 
+use std::collections::HashSet;
+
 use crate::model::Json;
 
 #[derive(Clone)]
@@ -14,15 +16,19 @@ pub(crate) struct Prompt {
 
 impl Prompt {
     /// The names that `tool_choice` is limited to, and its mode, such as `required`.
-    pub(crate) fn choice(&self) -> (Option<Vec<String>>, Option<String>) {
+    pub(crate) fn choice(&self) -> (Option<HashSet<String>>, Option<String>) {
         let choice = self.tool_choice.clone().unwrap_or(Json::NULL);
         let names =
             |tools: Json| tools.items().map(|tool| function_name(&tool).unwrap_or_default()).collect();
         match (function_name(&choice), choice.get("allowed_tools")) {
-            (Some(name), _) => (Some(vec![name]), Some("required".to_owned())),
+            (Some(name), _) => (Some([name].into()), Some("required".to_owned())),
             (_, Some(allowed)) => (allowed.get("tools").map(names), allowed.get_text("mode")),
             _ => (None, choice.text().map(Into::into)),
         }
+    }
+
+    pub(crate) fn tool_names(&self) -> HashSet<String> {
+        self.tools.iter().filter_map(function_name).collect()
     }
 
     pub(crate) fn allowed_tools(&self) -> Vec<&Json> {

@@ -6,6 +6,9 @@ use super::tree::Field;
 use super::vars::{self, Unset};
 use crate::model::{Error, ErrorKind};
 
+/// Anything shorter would be found in ordinary words.
+const SHORTEST_SECRET: usize = 8;
+
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Endpoint {
     pub(crate) url: String,
@@ -13,6 +16,8 @@ pub(crate) struct Endpoint {
     pub(crate) headers: Vec<(String, String)>,
     /// The variables that it was read from, which no tool may see.
     pub(crate) variables: Vec<String>,
+    /// Their values.
+    pub(super) secrets: Vec<String>,
     /// Why it cannot be used.
     pub(crate) defect: Option<String>,
 }
@@ -24,6 +29,13 @@ impl Endpoint {
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.defect.as_ref().map_or(Ok(()), |defect| Err(Error::new(ErrorKind::Config, defect)))
+    }
+
+    /// Takes its credentials out of an error that the other side wrote.
+    pub(crate) fn redact(&self, error: Error) -> Error {
+        let of_headers = self.headers.iter().filter_map(|(_, value)| value.split_whitespace().last());
+        let secrets = self.secrets.iter().chain(&self.api_key).map(|secret| secret.trim()).chain(of_headers);
+        secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).fold(error, Error::without)
     }
 
     /// Reads `url`, `api_key` or `headers`, for the table that errors call `owner`.
@@ -53,7 +65,10 @@ impl Endpoint {
 
     /// A value that may be a secret.
     pub(super) fn expand(&mut self, field: Field<'_>, owner: &str) -> Result<String, Error> {
-        self.variables.extend(vars::names_in(field.scalar()?));
+        for name in vars::names_in(field.scalar()?) {
+            self.secrets.extend(vars::lookup(&name, &field.document.folder));
+            self.variables.push(name);
+        }
         self.expand_openly(field, owner)
     }
 

@@ -128,6 +128,7 @@ impl ModelConfig {
                 _ => return Err(field.unknown(KEYS)),
             }
         }
+        config.endpoint.secrets.extend(copilot.token.clone());
         config.copilot = (!copilot.argv.is_empty()).then_some(copilot);
         let find = |keys: [&str; 2]| fields.iter().find(|field| keys.contains(&field.key));
         let has_url = fields.iter().any(|field| field.key == "url");

@@ -4,12 +4,16 @@
 //! session: it streams the session's events, one on each line, and cancelling it deletes the session.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use futures_util::future::BoxFuture;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::net::unix::pipe;
+use tokio::time::timeout;
 use tokio_util::io::poll_read_buf;
 
 use super::pipes::{self, Input};
@@ -21,6 +25,7 @@ use crate::model::*;
 use crate::process::Plan;
 
 pub(crate) const CREATE_SESSION: &str = "session.create";
+const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(2);
 const PROTOCOL: &str = "3";
 /// Some events repeat the whole conversation.
 const MAX_FRAME: usize = 2 * MAX_WHOLE_RESULT;
@@ -34,6 +39,7 @@ pub(super) async fn launch(plan: Plan, start: Start) -> Result<Connection, Error
         ready: VecDeque::new(),
         asked: FxHashSet::default(),
         sessions: FxHashMap::default(),
+        undeleted: 0,
     };
     driver.ask("connect", "", &Json::EMPTY_OBJECT);
     Ok(Connection { driver: Box::new(driver), process: Some(process) })
@@ -47,6 +53,8 @@ struct CopilotDriver {
     /// The calls that wait for their response.
     asked: FxHashSet<CallId>,
     sessions: FxHashMap<CallId, Session>,
+    /// How many sessions are on their way out.
+    undeleted: usize,
 }
 
 struct Session {
@@ -92,6 +100,21 @@ impl Driver for CopilotDriver {
             }
         }
     }
+
+    /// Copilot keeps a session on disk until it is deleted.
+    fn close(mut self: Box<Self>) -> BoxFuture<'static, ()> {
+        let open: Vec<CallId> = self.sessions.keys().copied().collect();
+        open.into_iter().for_each(|call| _ = self.close_session(call));
+        let deleted = poll_fn(move |cx| {
+            while let Poll::Ready(received) = self.poll_receive(cx) {
+                if received.is_err() {
+                    return Poll::Ready(());
+                }
+            }
+            if self.undeleted == 0 { Poll::Ready(()) } else { Poll::Pending }
+        });
+        Box::pin(async { _ = timeout(CLEAN_UP_PATIENCE, deleted).await })
+    }
 }
 
 impl CopilotDriver {
@@ -114,6 +137,7 @@ impl CopilotDriver {
                 match (id.decode(), id.text().as_deref().and_then(|id| id.split_once(' '))) {
                     (Ok(call), _) => self.answer(call, outcome),
                     (_, Some(("connect", _))) => self.ready.push_back(greeting(outcome)?),
+                    (_, Some(("session.delete", _))) => self.undeleted = self.undeleted.saturating_sub(1),
                     (_, Some(("ping", _))) => self.ready.push_back(FromServer::Pong),
                     (_, Some(("session.abort", session))) => self.ask_of_session("session.delete", session),
                     _ => {}
@@ -152,7 +176,10 @@ impl CopilotDriver {
     }
 
     fn close_session(&mut self, call: CallId) -> bool {
-        self.sessions.remove(&call).map(|session| self.ask_of_session("session.abort", &session.id)).is_some()
+        let Some(session) = self.sessions.remove(&call) else { return false };
+        self.undeleted += 1;
+        self.ask_of_session("session.abort", &session.id);
+        true
     }
 
     fn hear(&mut self, params: &Json) {

@@ -12,6 +12,7 @@ const MAX_DEPTH: usize = 24;
 /// References can multiply a schema's size at every level.
 const MAX_INLINED: usize = 256 * KIB;
 const MAX_LOOKED_AT: usize = 8 * MAX_INLINED;
+const MAX_MERGED: usize = 64;
 const COST_OF_A_REFERENCE: usize = 64;
 
 #[rustfmt::skip]
@@ -20,7 +21,11 @@ const GEMINI_KEYWORDS: &[&str] = &[
     "minimum", "maximum", "items", "minItems", "maxItems", "uniqueItems", "properties", "required",
     "additionalProperties", "minProperties", "maxProperties",
 ];
-const NOT_AT_THE_ROOT: &[&str] = &["anyOf", "oneOf", "not", "if", "then", "else", "enum", "const"];
+const NOT_AT_THE_ROOT: &[&str] =
+    &["anyOf", "oneOf", "enum", "const", "propertyNames", "dependentRequired", "dependentSchemas"];
+/// With subschemas that have been loosened or merged, these could refuse what the original accepts.
+const CONDITIONS: &[&str] =
+    &["not", "if", "then", "else", "unevaluatedProperties", "unevaluatedItems", "maxContains"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -69,7 +74,9 @@ impl Adapter<'_> {
         for (key, value) in &given.entries {
             match key.as_str() {
                 "$ref" => parts.push(self.inline(value, depth + 1)),
-                "allOf" => parts.extend(value.items().map(|part| self.schema(&part, depth + 1))),
+                "allOf" => {
+                    parts.extend(value.items().take(MAX_MERGED).map(|part| self.schema(&part, depth + 1)))
+                }
                 _ => {
                     if let Some((key, value)) = self.keyword(key, value, &given, depth + 1) {
                         own.set(key, value);
@@ -98,7 +105,7 @@ impl Adapter<'_> {
         Some(match key {
             "definitions" | "id" | "dependencies" | "additionalItems" | "discriminator" => return None,
             "required" if !value.is_array() => return None,
-            _ if key.starts_with('$') => return None,
+            _ if key.starts_with('$') || CONDITIONS.contains(&key) => return None,
             "properties" | "patternProperties" | "dependentSchemas" => {
                 let allowed = value.members().filter(|(_, schema)| *schema != Json::FALSE);
                 (
@@ -109,30 +116,27 @@ impl Adapter<'_> {
                 )
             }
             "items" | "prefixItems" if value.is_array() => {
-                let places = Json::array(value.items().map(|place| one(&place)));
+                let [items, additional] = ["items", "additionalItems"].map(|key| beside.get(key));
+                let rest =
+                    items.into_iter().chain(additional).filter(|rest| is_plain && rest.is_object()).cloned();
+                let places = Json::array(value.items().chain(rest).map(|place| one(&place)));
                 match is_plain && places != Json::EMPTY_LIST {
                     true => ("items", Object::new().member("anyOf", &places).build()),
                     false => ("prefixItems", places),
                 }
             }
             "items" if is_plain && beside.get("prefixItems").is_some() => return None,
+            // Two loosened branches may both match, which `oneOf` would refuse. At the root it is flattened anyway.
+            "oneOf" if beside.get("anyOf").is_some() && depth > 1 => return None,
             "anyOf" | "oneOf" => {
-                (if is_plain { "anyOf" } else { key }, Json::array(value.items().map(|branch| one(&branch))))
+                let key = if beside.get("anyOf").is_some() { key } else { "anyOf" };
+                (key, Json::array(value.items().map(|branch| one(&branch))))
             }
-            "additionalProperties" | "unevaluatedProperties" | "unevaluatedItems" if is_flag => {
-                (key, value.clone())
+            "additionalProperties" if is_plain && beside.get("patternProperties").is_some() => return None,
+            "additionalProperties" if is_flag => (key, value.clone()),
+            "items" | "additionalProperties" | "contains" | "propertyNames" | "contentSchema" => {
+                (key, one(value))
             }
-            "items"
-            | "additionalProperties"
-            | "unevaluatedProperties"
-            | "unevaluatedItems"
-            | "contains"
-            | "propertyNames"
-            | "contentSchema"
-            | "not"
-            | "if"
-            | "then"
-            | "else" => (key, one(value)),
             "const" if is_plain => ("enum", Json::array([value])),
             "exclusiveMinimum" | "exclusiveMaximum" if is_flag => {
                 let bound = beside.get(&key["exclusive".len()..].to_lowercase());
@@ -229,7 +233,7 @@ fn flatten(mut schema: Table) -> Table {
                     order.push(name.clone());
                     Vec::new()
                 });
-                if choice != Json::EMPTY_OBJECT && seen.insert((name, choice.clone())) {
+                if seen.insert((name, choice.clone())) {
                     known.push(choice);
                 }
             }
@@ -237,7 +241,7 @@ fn flatten(mut schema: Table) -> Table {
             required.get_or_insert_with(|| branch.required()).retain(|name| own.contains(name));
         }
         let properties = order.iter().fold(Object::new(), |all, name| match &choices[name][..] {
-            [] => all.member(name, &Json::EMPTY_OBJECT),
+            any if any.contains(&Json::EMPTY_OBJECT) => all.member(name, &Json::EMPTY_OBJECT),
             [only] => all.member(name, only),
             several => all.member(name, &Object::new().member("anyOf", &Json::array(several)).build()),
         });

@@ -8,6 +8,7 @@ use crate::chat::text_of;
 use crate::host::Session;
 use crate::model::{Error, ErrorKind, Json, PauseKind, Receipt, Reply};
 
+const NOT_MADE: &str = "the call was not made";
 const NOTICE_END: [&str; 2] = ["The turn ", " can go on after that."];
 
 /// The id of a call that is returned to the client, which leads back to its turn.
@@ -41,8 +42,14 @@ fn origin(message: &Json) -> Option<(String, bool)> {
 pub(super) async fn restore(session: &Session, messages: Vec<Json>) -> Result<Vec<Json>, Error> {
     let (mut restored, mut seen, mut bytes, ledger) =
         (Vec::new(), HashSet::new(), 0, session.host().ledger());
+    let answered: HashSet<_> =
+        messages.iter().filter_map(|message| message.get_text("tool_call_id")).collect();
     for message in messages {
-        let stored = match origin(&message).filter(|origin| ledger.exists() && seen.insert(origin.clone())) {
+        let origin = origin(&message).filter(|_| ledger.exists());
+        let stored = match origin.clone() {
+            // Some clients make a message of each call.
+            Some(origin @ (_, true)) if seen.contains(&origin) => continue,
+            Some(origin) if seen.contains(&origin) => None,
             Some((id, is_answer)) => {
                 let principal = session.principal();
                 ledger
@@ -56,8 +63,16 @@ pub(super) async fn restore(session: &Session, messages: Vec<Json>) -> Result<Ve
             restored.push(message);
             continue;
         };
-        let Progress { messages, open, rounds, .. } = turn.progress.decode()?;
+        seen.extend(origin);
+        let Progress { messages, open, rounds, answer, .. } = turn.progress.decode()?;
         restored.extend(messages);
+        let returned = answer.and_then(|answer| answer.choice.get("message")?.get("tool_calls"));
+        let dropped = returned
+            .iter()
+            .flat_map(Json::items)
+            .filter_map(|call| call.get_text("id"))
+            .filter(|id| !answered.contains(id));
+        restored.extend(dropped.map(|id| tool_message(&id, &Ok(Reply::tool_error(NOT_MADE)))));
         bytes += turn.progress.len();
         check_size(bytes)?;
         // A client that knows nothing of pauses just talks on. The model must not take the calls for never made.
@@ -78,7 +93,7 @@ pub(super) async fn restore(session: &Session, messages: Vec<Json>) -> Result<Ve
 async fn standing(session: &Session, call: &Planned, id: &str) -> Result<Result<Reply, Error>, Error> {
     let said = |text: &str| Ok(Reply::tool_error(text));
     Ok(match call {
-        Planned::Returned(_) => said("the call was not made"),
+        Planned::Returned(_) => said(NOT_MADE),
         Planned::Refused(call) => said(&call.reason),
         Planned::Hosted(_) => match session.record(id).await {
             Ok(record) => {

@@ -141,9 +141,8 @@ fn checked_tools(given: Json) -> Result<Vec<Json>, Failure> {
 pub(super) fn check_choice(prompt: &Prompt) -> Result<(), Failure> {
     let Some(choice) = &prompt.tool_choice else { return Ok(()) };
     let (names, mode) = prompt.choice();
-    let is_offered =
-        |name: &&String| prompt.tools.iter().any(|tool| function_name(tool).as_ref() == Some(name));
-    let problem = match (names.iter().flatten().find(|name| !is_offered(name)), mode.as_deref()) {
+    let offered = prompt.tool_names();
+    let problem = match (names.iter().flatten().find(|name| !offered.contains(*name)), mode.as_deref()) {
         (Some(name), _) => format!("`tool_choice` names `{}`, which is no tool", clip(name, 100)),
         (_, Some("required")) if prompt.tools.is_empty() => {
             "`tool_choice` requires a tool, and there is none".to_owned()

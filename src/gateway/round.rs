@@ -1,5 +1,8 @@
 //! Runs one message's hosted calls, side by side. Their ids are fixed, so a round can be run again and nothing twice.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
@@ -12,6 +15,27 @@ use crate::model::*;
 
 pub(super) const CUT_OFF: &str =
     "the call was cut off, and whether it had its effect is unknown; it is not run again in this turn";
+
+/// By turn, how many of this process's requests are running its calls. A retry may come before its original has left.
+static ATTENDED: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
+
+struct Attendance<'a>(&'a str);
+
+impl Attendance<'_> {
+    fn new(turn: &str) -> Attendance<'_> {
+        *lock(&ATTENDED).entry(turn.to_owned()).or_default() += 1;
+        Attendance(turn)
+    }
+}
+
+impl Drop for Attendance<'_> {
+    fn drop(&mut self) {
+        let mut attended = lock(&ATTENDED);
+        if let Some(others @ 1..) = attended.remove(self.0).map(|count| count - 1) {
+            attended.insert(self.0.to_owned(), others);
+        }
+    }
+}
 
 pub(super) struct Round<'a> {
     pub(super) session: &'a Session,
@@ -46,6 +70,7 @@ impl HostedCall {
 
 impl Round<'_> {
     pub(super) async fn run(&self) -> Result<Outcome, Error> {
+        let attendance = Attendance::new(self.turn);
         let begun =
             join_all(self.calls.iter().enumerate().map(|(position, call)| self.begin(position, call))).await;
         let outcome = async { self.outcome(begun.into_iter().collect::<Result<_, _>>()?).await };
@@ -54,11 +79,17 @@ impl Round<'_> {
             () = self.client.closed() => {}
             outcome = outcome => return outcome,
         }
-        for position in (0..self.calls.len()).filter(|_| !self.outlives_client) {
+        drop(attendance);
+        for position in (0..self.calls.len()).filter(|_| self.is_abandoned(0)) {
             // Some were never recorded, and the client is not there to be told of any other failure.
             let _ = self.session.cancel(&self.id(position)).await;
         }
         Err(super::turn::client_left())
+    }
+
+    /// Once the client has left. `own` is how many of the attending requests are this one.
+    fn is_abandoned(&self, own: usize) -> bool {
+        !self.outlives_client && lock(&ATTENDED).get(self.turn).is_none_or(|count| *count <= own)
     }
 
     fn id(&self, position: usize) -> String {
@@ -73,7 +104,7 @@ impl Round<'_> {
         };
         tokio::select! {
             begun = Begun::of(&mut call) => return begun.map(Some),
-            () = self.client.closed(), if !self.outlives_client => call.cancel(),
+            () = self.client.closed() => if self.is_abandoned(1) { call.cancel() },
         }
         Begun::of(&mut call).await.map(Some)
     }

@@ -1,5 +1,6 @@
 //! One turn: ask the model, run the hosted calls that it makes, and ask again.
 
+use std::collections::HashSet;
 use std::time::SystemTime;
 
 use serde_json::json;
@@ -13,7 +14,7 @@ use crate::chat::{Completion, Conversation, Prompt, Step, ToolCall, add_usage, f
 use crate::crypto;
 use crate::export::{self, Format};
 use crate::host::Session;
-use crate::ledger::{Fingerprint, StoredTurn};
+use crate::ledger::{Books, Fingerprint, StoredTurn};
 use crate::model::json::Object;
 use crate::model::names::clip;
 use crate::model::{Error, ErrorKind, Json, Receipt, Tool};
@@ -73,7 +74,7 @@ impl Turn {
             } else if self.progress.open.is_empty() {
                 self.ask_the_model().await?;
             } else if let Some(receipts) = self.run_the_calls().await? {
-                let pause = self.pause(receipts).await?;
+                let pause = self.pause(receipts)?;
                 return Ok(self.deliver(pause).await?);
             }
         }
@@ -100,7 +101,16 @@ impl Turn {
             ledger.read(move |books| books.turn(&request.principal, &id)).await?
         } else if !self.is_plain() && ledger.exists() {
             // Without the ledger the model can still answer, and no hosted call runs before a second look.
-            ledger.read(move |books| books.retried_turn(&request)).await.unwrap_or_default()
+            let any = Fingerprint { is_marked_as_retry: true, ..request.clone() };
+            match ledger.read(move |books| books.retried_turn(&any)).await.unwrap_or_default() {
+                Some(turn) if turn.is_answered && !request.is_repeat() => {
+                    let retire = move |books: &Books<'_>| {
+                        books.retire_turns(&request).and_then(|()| books.retried_turn(&request))
+                    };
+                    ledger.write(retire).await.unwrap_or_default()
+                }
+                found => found,
+            }
         } else {
             None
         };
@@ -110,7 +120,8 @@ impl Turn {
 
     fn adopt(&mut self, stored: StoredTurn) -> Result<(), Error> {
         let progress: Progress = stored.progress.decode()?;
-        self.unsent = progress.text.strip_prefix(&self.progress.text).unwrap_or_default().to_owned();
+        let rest = progress.text.strip_prefix(&self.progress.text);
+        self.unsent = rest.map_or_else(|| format!("\n\n{}", progress.text), Into::into);
         (self.id, self.step, self.is_paused, self.is_resumed) =
             (stored.id, stored.step, stored.is_paused, true);
         self.progress = progress;
@@ -120,6 +131,14 @@ impl Turn {
 
     /// Of two requests that drive one turn, the slower goes on with what the other stored.
     async fn save(&mut self) -> Result<(), Error> {
+        match self.store().await? {
+            Some(rival) => self.adopt(rival)?,
+            None => (self.step, self.is_paused, self.is_resumed) = (self.step + 1, false, false),
+        }
+        Ok(())
+    }
+
+    async fn store(&self) -> Result<Option<StoredTurn>, Error> {
         let turn = StoredTurn {
             id: self.id.clone(),
             step: self.step,
@@ -129,11 +148,7 @@ impl Turn {
         };
         progress::check_size(turn.progress.len())?;
         let request = self.fingerprint.clone();
-        match self.session.host().ledger().write(move |books| books.save_turn(&request, &turn)).await? {
-            Some(rival) => self.adopt(rival)?,
-            None => (self.step, self.is_paused, self.is_resumed) = (self.step + 1, false, false),
-        }
-        Ok(())
+        self.session.host().ledger().write(move |books| books.save_turn(&request, &turn)).await
     }
 
     async fn ask_the_model(&mut self) -> Result<(), Failure> {
@@ -145,15 +160,18 @@ impl Turn {
             let (prompt, hosted) = self.prompt().await?;
             Ok::<_, Failure>((self.listen(&prompt).await?, prompt, hosted))
         };
-        let (completion, prompt, hosted) = tokio::select! {
+        let (completion, prompt, mut hosted) = tokio::select! {
             biased;
             () = client.closed() => return Err(client_left().into()),
             heard = asking => heard?,
         };
         add_usage(&mut self.progress.usage, completion.usage.clone());
 
+        let allowed: HashSet<_> = prompt.allowed_tools().into_iter().filter_map(function_name).collect();
+        hosted.retain(|tool| allowed.contains(&*export::tool_name(tool.name())));
+        let callers = self.request.prompt.tool_names();
         let mut planned: Vec<_> =
-            completion.calls.iter().map(|call| self.plan(call, &prompt, &hosted)).collect();
+            completion.calls.iter().map(|call| self.plan(call, &callers, &hosted)).collect();
         let is_returned = |call: &Planned| matches!(call, Planned::Returned(_));
         let mut finish_reason = &*completion.finish_reason;
         let mut calls = completion.calls.clone();
@@ -185,12 +203,12 @@ impl Turn {
         self.progress.answer =
             Some(self.answer(&completion.message, &planned, finish_reason, completion.logprobs.as_ref()));
         match self.step {
-            0 => Ok(()),
-            // Only returned calls lead back to what is stored.
-            _ => {
-                Ok(self.save().await.or_else(|error| if planned.is_empty() { Ok(()) } else { Err(error) })?)
-            }
+            0 => {}
+            // Only returned calls lead back to what is stored, so a plain answer stands whatever becomes of that.
+            _ if planned.is_empty() => _ = self.store().await,
+            _ => self.save().await?,
         }
+        Ok(())
     }
 
     fn is_out_of_rounds(&self) -> bool {
@@ -201,10 +219,8 @@ impl Turn {
     async fn prompt(&self) -> Result<(Prompt, Vec<Tool>), Failure> {
         let (mut prompt, globs) = (self.request.prompt.clone(), &self.conversation.config().tools);
         let mut hosted = if globs.is_empty() { Vec::new() } else { self.session.tools().await };
-        let taken: Vec<_> = prompt.tools.iter().filter_map(function_name).collect();
-        hosted.retain(|tool| {
-            globs.matches(tool.name()) && !taken.iter().any(|name| *name == export::tool_name(tool.name()))
-        });
+        let taken = prompt.tool_names();
+        hosted.retain(|tool| globs.matches(tool.name()) && !taken.contains(&*export::tool_name(tool.name())));
         prompt.tools.extend(hosted.iter().map(|tool| Format::Openai.definition(tool)));
         prompt.messages.extend_from_slice(&self.progress.messages);
         match self.progress.rounds {
@@ -244,15 +260,13 @@ impl Turn {
         }
     }
 
-    fn plan(&self, call: &ToolCall, prompt: &Prompt, hosted: &[Tool]) -> Planned {
+    fn plan(&self, call: &ToolCall, callers: &HashSet<String>, hosted: &[Tool]) -> Planned {
         let name = call.name();
-        let is_named = |tool: &Json| function_name(tool).as_ref() == Some(&name);
-        if self.is_plain() || self.request.prompt.tools.iter().any(is_named) {
+        if self.is_plain() || callers.contains(&name) {
             return Planned::Returned(call.0.clone());
         }
         let refused = |reason: String| Planned::Refused(RefusedCall { id: call.id(), reason });
-        let tool = hosted.iter().find(|tool| export::tool_name(tool.name()) == name);
-        let Some(tool) = tool.filter(|_| prompt.allowed_tools().into_iter().any(is_named)) else {
+        let Some(tool) = hosted.iter().find(|tool| export::tool_name(tool.name()) == name) else {
             return refused(format!("there is no tool `{}` to call now", clip(&name, 100)));
         };
         match call.arguments().map(|arguments| HostedCall {
@@ -270,17 +284,25 @@ impl Turn {
 
     /// Returns the receipts, if it must wait for them.
     async fn run_the_calls(&mut self) -> Result<Option<Vec<Receipt>>, Error> {
-        let round = Round {
+        let mut round = Round {
             session: &self.session,
             turn: &self.id,
             number: self.progress.rounds,
             calls: &self.progress.open,
-            patience: self.patience,
+            patience: Instant::now(),
             client: &self.client,
             outlives_client: self.is_paused,
             is_resumed: self.is_resumed,
         };
-        let (results, cut_off) = match round.run().await? {
+        let mut outcome = round.run().await?;
+        if let Outcome::Waiting(receipts) = &outcome {
+            self.store_pause(receipts).await?;
+            if Instant::now() < self.patience {
+                (round.patience, round.outlives_client) = (self.patience, true);
+                outcome = round.run().await?;
+            }
+        }
+        let (results, cut_off) = match outcome {
             Outcome::Waiting(receipts) => return Ok(Some(receipts)),
             Outcome::Results(results, cut_off) => (results, cut_off),
         };
@@ -298,12 +320,14 @@ impl Turn {
         Ok(None)
     }
 
-    async fn pause(&mut self, receipts: Vec<Receipt>) -> Result<Answer, Error> {
+    async fn store_pause(&self, receipts: &[Receipt]) -> Result<(), Error> {
         let (id, step, body) = (self.id.clone(), self.step, self.request.body.clone());
         let left = |receipt: &Receipt| receipt.expires_at.duration_since(SystemTime::now()).ok();
         let patience = receipts.iter().filter_map(left).max().unwrap_or_default();
-        self.session.host().ledger().write(move |books| books.pause_turn(&id, step, &body, patience)).await?;
+        self.session.host().ledger().write(move |books| books.pause_turn(&id, step, &body, patience)).await
+    }
 
+    fn pause(&mut self, receipts: Vec<Receipt>) -> Result<Answer, Error> {
         let said = self.progress.text.len();
         self.progress.add_text(&history::notice(&self.id, &receipts));
         self.unsent += &self.progress.text[said..];

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::Clock;
 use super::link::{Incoming, Lease, Ticket};
@@ -154,6 +155,8 @@ struct Run {
     stream: Option<Stream>,
     pauses: Vec<Waiting>,
     collector: Collector,
+    /// The batches that the model is working on, by their keys.
+    sampling: Vec<(Vec<String>, AbortOnDropHandle<()>)>,
     /// The model's answers to the latest batch of requests.
     sampled: Vec<Answer>,
     refusals: usize,
@@ -197,6 +200,7 @@ impl Exchange<'_> {
             stream: None,
             pauses: Vec::new(),
             collector: Collector::default(),
+            sampling: Vec::new(),
             sampled: Vec::new(),
             refusals: 0,
             seat: None,
@@ -220,10 +224,20 @@ impl Exchange<'_> {
                 } => incoming,
             };
             let ending = match incoming {
+                Incoming::Server(CallMessage::Ask(requests))
+                    if requests.iter().any(|request| self.is_for_model(request)) =>
+                {
+                    self.sample(requests, &mut run).map(|()| None).map_err(|error| self.blame(error))
+                }
+                Incoming::Sampled(requests, answers) => {
+                    let is_this = |(keys, _): &(Vec<String>, _)| {
+                        keys.iter().eq(requests.iter().map(|request| &request.key))
+                    };
+                    run.sampling.iter().position(is_this).map(|place| run.sampling.swap_remove(place));
+                    run.sampled = answers;
+                    self.handle(CallMessage::Ask(requests), &mut run).map_err(|error| self.blame(error))
+                }
                 Incoming::Server(message) => {
-                    if let (CallMessage::Ask(requests), Some(sampler)) = (&message, self.audience.sampler) {
-                        run.sampled = Box::pin(self.sample(requests, sampler)).await?;
-                    }
                     self.handle(message, &mut run).map_err(|error| self.blame(error))
                 }
                 Incoming::Answered(answers) => {
@@ -330,23 +344,34 @@ impl Exchange<'_> {
         Err(Error::new(ErrorKind::TooLarge, message).with_hint(self.raise("max_result")))
     }
 
-    async fn sample(&self, requests: &[InputRequest], sampler: &Sampler<'_>) -> Result<Vec<Answer>, Error> {
-        let is_ours = |request: &&InputRequest| {
-            request.kind == InputKind::Sampling
-                && self.request.method.may_ask()
-                && self.capabilities.check(request).is_err()
+    fn is_for_model(&self, request: &InputRequest) -> bool {
+        self.audience.sampler.is_some()
+            && request.kind == InputKind::Sampling
+            && self.request.method.may_ask()
+            && self.capabilities.check(request).is_err()
+    }
+
+    /// Has the model answer its part of a batch, which then comes back as [`Incoming::Sampled`].
+    fn sample(&self, requests: Vec<InputRequest>, run: &mut Run) -> Result<(), Error> {
+        if run.sampling.iter().map(|(keys, _)| keys.len()).sum::<usize>() + requests.len() > MAX_OPEN_INPUTS {
+            return Err(too_many_inputs());
+        }
+        let answer = |request: &InputRequest| {
+            let (InputRequest { key, params, .. }, sampler) = (request.clone(), self.audience.sampler?);
+            let sampling = sampler(params.clone());
+            Some(async move {
+                let outcome =
+                    sampling.await.map_err(|error| Fault::new(code::INTERNAL_ERROR, error.message()));
+                Answer { key, outcome, params: Some(params) }
+            })
         };
-        let answer = async |request: &InputRequest| Answer {
-            key: request.key.clone(),
-            outcome: sampler(request.params.clone())
-                .await
-                .map_err(|error| Fault::new(code::INTERNAL_ERROR, error.message())),
-            params: Some(request.params.clone()),
-        };
-        let answers: Vec<_> = requests.iter().take(MAX_OPEN_INPUTS).filter(is_ours).map(answer).collect();
-        timeout_at(self.clock.deadline(), join_all(answers))
-            .await
-            .map_err(|_| self.timed_out(" while it waited for a model"))
+        let answers =
+            join_all(requests.iter().filter(|request| self.is_for_model(request)).filter_map(answer));
+        let (keys, inbox) =
+            (requests.iter().map(|request| request.key.clone()).collect(), run.ticket.sender.clone());
+        let task = tokio::spawn(async move { inbox.send(Incoming::Sampled(requests, answers.await), 0) });
+        run.sampling.push((keys, AbortOnDropHandle::new(task)));
+        Ok(())
     }
 
     /// Returns the pause to show the caller, unless it can be asked none of the requests.
@@ -354,9 +379,7 @@ impl Exchange<'_> {
         let mut open: Vec<&str> =
             run.pauses.iter().flat_map(|pause| &pause.keys).map(String::as_str).collect();
         if open.len() + requests.len() > MAX_OPEN_INPUTS {
-            return Err(violation(&format!(
-                "it asked for more than the limit of {MAX_OPEN_INPUTS} inputs at once"
-            )));
+            return Err(too_many_inputs());
         }
         for InputRequest { key, .. } in &requests {
             if key.len() > MAX_KEY || open.contains(&key.as_str()) {
@@ -474,6 +497,10 @@ impl Exchange<'_> {
     fn raise(&self, key: &str) -> String {
         format!("to allow more, raise `{key}` for server `{}`", self.server.name())
     }
+}
+
+fn too_many_inputs() -> Error {
+    violation(&format!("it asked for more than the limit of {MAX_OPEN_INPUTS} inputs at once"))
 }
 
 fn violation(what: &str) -> Error {

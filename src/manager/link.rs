@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::call::mailbox::{Receiver, Sender, mailbox};
 use crate::driver::{CallId, CallMessage, ToServer};
 use crate::model::limits::{DEFAULT_CONCURRENCY, KIB, MAX_CALLS, MAX_MESSAGE, STREAM_WINDOW};
-use crate::model::{Answer, Error, ErrorKind, Method, Request, lock};
+use crate::model::{Answer, Error, ErrorKind, InputRequest, Method, Request, lock};
 
 /// Smaller chunks are joined while they wait, so that a window of single bytes stays small.
 const JOIN_CHUNKS_BELOW: usize = 16 * KIB;
@@ -23,6 +23,8 @@ pub(super) enum Incoming {
     Server(CallMessage),
     /// The caller has settled one of the call's pauses.
     Answered(Vec<Answer>),
+    /// A batch of the tool's requests, and a model's answers to some.
+    Sampled(Vec<InputRequest>, Vec<Answer>),
 }
 
 pub(super) struct Link {

@@ -116,6 +116,14 @@ impl Error {
         self
     }
 
+    pub(crate) fn without(mut self, secret: &str) -> Error {
+        let Details { message, stderr, refusal, .. } = Arc::make_mut(&mut self.0);
+        for text in [message, stderr].into_iter().chain(refusal.iter_mut().flat_map(|(_, code)| code)) {
+            *text = text.replace(secret, "[secret]");
+        }
+        self
+    }
+
     pub(crate) fn refusal(&self) -> Option<&(u16, Option<String>)> {
         self.0.refusal.as_ref()
     }

@@ -240,7 +240,7 @@ impl VoiceSession {
     /// The next event, or `None` after [`Ended`](VoiceEvent::Ended). Cancel-safe.
     pub async fn next(&mut self) -> Option<VoiceEvent> {
         let events = self.events.as_mut()?;
-        if let Some(turn) = lock(&self.active.skipped).pop_if(|_| events.is_empty()) {
+        if let Some(turn) = lock(&self.active.skipped).extract_if(.., |_| events.is_empty()).next() {
             return Some(VoiceEvent::Turn(turn));
         }
         tokio::select! {

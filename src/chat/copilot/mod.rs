@@ -6,6 +6,7 @@ mod opening;
 use std::collections::{HashMap, VecDeque};
 
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 
 use self::opening::Opening;
@@ -106,7 +107,12 @@ impl Session {
         })
     }
 
-    pub(super) fn can_go_on_with(&self, prompt: &Prompt) -> bool {
+    pub(super) fn can_go_on_with(&mut self, prompt: &Prompt) -> bool {
+        // The runtime may have died meanwhile.
+        while let Some(event) = self.events.next_or_over().now_or_never() {
+            let CallEvent::Chunk(chunk) = event else { return false };
+            self.unread.extend_from_slice(&chunk);
+        }
         opening::offer(prompt) == opening::offer(&self.prompt)
     }
 

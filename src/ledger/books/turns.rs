@@ -24,10 +24,19 @@ pub(crate) struct StoredTurn {
 #[derive(Clone)]
 pub(crate) struct Fingerprint {
     pub(crate) principal: String,
+    /// That of its hosted calls.
+    pub(crate) session: String,
     pub(crate) digest: String,
     pub(crate) is_marked_as_retry: bool,
     /// The digest covers an idempotency key.
     pub(crate) has_key: bool,
+}
+
+impl Fingerprint {
+    /// Whether an answered turn may be its own.
+    pub(crate) fn is_repeat(&self) -> bool {
+        self.has_key || self.is_marked_as_retry
+    }
 }
 
 impl Books<'_> {
@@ -49,12 +58,25 @@ impl Books<'_> {
     /// The turn that this request is a retry of.
     pub(crate) fn retried_turn(&self, request: &Fingerprint) -> Result<Option<StoredTurn>, Error> {
         let since = if request.has_key { 0 } else { self.now - millis(RETRIED_WITHIN) };
+        // Its calls' ids are its own id, a dot and more. One of them may have run for long.
         let row = self.row(
-            "SELECT id, step, state, progress FROM turns WHERE principal = ?1 AND digest = ?2
-             AND (state = 'paused' OR (updated_at >= ?3 AND (state = 'open' OR ?4 = 1))) ORDER BY updated_at DESC LIMIT 1",
-            params![request.principal, request.digest, since, request.has_key || request.is_marked_as_retry],
+            "SELECT id, step, state, progress FROM turns t
+             WHERE principal = ?1 AND digest = ?2 AND (state <> 'answered' OR ?4 = 1)
+             AND (state = 'paused' OR updated_at >= ?3 OR EXISTS (
+                 SELECT 1 FROM calls c WHERE c.principal = ?1 AND c.session = ?5
+                 AND c.id > t.id || '.' AND c.id < t.id || '/' AND coalesce(c.ended_at, ?3) >= ?3
+             )) ORDER BY updated_at DESC LIMIT 1",
+            params![request.principal, request.digest, since, request.is_repeat(), request.session],
         );
         row?.as_ref().map(stored).transpose()
+    }
+
+    /// The same was asked anew, so from now on a retry is of that request, and not of those that were answered.
+    pub(crate) fn retire_turns(&self, request: &Fingerprint) -> Result<(), Error> {
+        self.run(
+            "UPDATE turns SET digest = '' WHERE principal = ?1 AND digest = ?2 AND state = 'answered'",
+            params![request.principal, request.digest],
+        )
     }
 
     /// Stores the turn's next step, and returns `None`. If another request got there first, returns what that stored.

@@ -77,9 +77,11 @@ impl Books<'_> {
     /// Deletes some of what is past retention, and says whether more may be.
     pub(crate) fn purge(&self) -> Result<bool, Error> {
         let before = self.now - millis(self.settings.retention);
+        // A turn that went on without the records of its calls, whose ids begin with its own, would make them again.
         let calls = self.rows(
             "DELETE FROM calls WHERE key IN (
                  SELECT key FROM calls WHERE is_fleeting = 0 AND ended_at <= ?1
+                 AND NOT EXISTS (SELECT 1 FROM turns WHERE turns.id = substr(calls.id, 1, 26) AND turns.state <> 'answered')
                  UNION ALL SELECT key FROM calls WHERE is_fleeting = 1 AND ended_at <= ?3 LIMIT ?2
              ) RETURNING key",
             params![before, BATCH, before.max(self.now - FLEETING_RETENTION)],

@@ -74,11 +74,12 @@ async fn converse(
     };
     let (client, mut opened) = match in_time(opening).await {
         Ok(opened) => opened,
-        Err(error) => return answer.send(Err(error)).unwrap_or_default(),
+        Err(error) => return answer.send(Err(config.endpoint.redact(error))).unwrap_or_default(),
     };
     let mut socket =
         in_time(async { opened.answer.clone().and(Socket::open(&client, opened.sideband).await) }).await;
-    let _ = answer.send(socket.as_ref().map_err(Error::clone).and(opened.answer));
+    let _ = answer
+        .send(socket.as_ref().map_err(|error| config.endpoint.redact(error.clone())).and(opened.answer));
     if let Ok(socket) = &mut socket
         && let Err(error) = relay(socket, &mut *opened.dialect, &mut link).await
     {
