@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
@@ -27,10 +27,10 @@ pub(super) struct Guard {
 }
 
 pub(super) async fn admit(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
-    // With the fields that OpenAI's clients look for.
+    // With the fields that OpenAI's clients look for. The body goes unread, so the connection cannot be used again.
     let refusal = |message: &str| {
         (
-            [(header::CONTENT_TYPE, "application/json")],
+            [(header::CONTENT_TYPE, "application/json"), (header::CONNECTION, "close")],
             json!({ "error": { "code": "not-allowed", "message": message, "type": "authentication_error", "param": null } }).to_string(),
         )
     };
@@ -48,7 +48,12 @@ pub(super) async fn admit(State(guard): State<Arc<Guard>>, mut request: Request,
             .into_response();
     };
     request.extensions_mut().insert(principal);
-    next.run(request).await
+    let mut response = next.run(request).await;
+    // These too may come before the body has been read.
+    if matches!(response.status().as_u16(), 405 | 408 | 415 | 429) {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 impl Guard {
