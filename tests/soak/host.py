@@ -1,0 +1,74 @@
+"""One `toolbay serve` process, and what it logs."""
+
+import asyncio
+import os
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import procs
+from calls import Violation
+from waiting import until
+
+
+class Host:
+    def __init__(self, name: str, config: Path, folder: Path, *flags: str) -> None:
+        self.name = name
+        self.temporary = folder / "tmp"
+        self.temporary.mkdir(parents=True)
+        self.port = 0
+        self.reloads: Counter[str] = Counter()
+        #: How often the host has said that it skipped some of a server's output.
+        self.skips: Counter[str] = Counter()
+        self.panics: list[str] = []
+        self._log = (folder / "log").open("wb", buffering=0)
+        self._unfinished_line = b""
+        self.process = subprocess.Popen(
+            [os.environ["TOOLBAY"], "serve", config, "--state", folder / "state", *flags],
+            env={**os.environ, "TMPDIR": str(self.temporary)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+        )
+        self.pid = self.process.pid
+        assert self.process.stderr
+        self._stderr = self.process.stderr.fileno()
+        asyncio.get_running_loop().add_reader(self._stderr, self._read_log)
+
+    async def listening(self) -> None:
+        await until(f"the {self.name} host to listen", lambda: self.port)
+
+    def spool_files(self) -> int:
+        return sum(file.startswith(str(self.temporary)) for file in procs.open_files(self.pid))
+
+    def has_exited(self) -> bool:
+        return self.process.poll() is not None
+
+    async def stop(self) -> None:
+        self.process.terminate()
+        await until(f"the {self.name} host to exit", self.has_exited)
+        if self.process.returncode:
+            raise Violation(f"the {self.name} host exited with {self.process.returncode}")
+
+    def _read_log(self) -> None:
+        data = os.read(self._stderr, 1 << 20)
+        if not data:
+            asyncio.get_running_loop().remove_reader(self._stderr)
+            self._log.close()
+        *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
+        for line in lines:
+            if b"flood" not in line:
+                self._log.write(line + b"\n")
+                self._note(line.decode(errors="replace"))
+
+    def _note(self, line: str) -> None:
+        if found := re.search(r"Serving MCP at http://127\.0\.0\.1:(\d+)", line):
+            self.port = int(found[1])
+        elif found := re.match(r"\[([\w-]+)\] (reloaded$|\[skipped)", line):
+            # A command is logged under its tool's name.
+            server = "command" if found[1] == "work" else found[1]
+            (self.reloads if found[2] == "reloaded" else self.skips)[server] += 1
+        elif "panicked" in line:
+            self.panics.append(line)

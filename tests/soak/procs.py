@@ -1,0 +1,88 @@
+"""What /proc says of the processes below this one, and signals that can reach no others."""
+
+import ctypes
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+PR_SET_CHILD_SUBREAPER = 36
+GONE = (FileNotFoundError, ProcessLookupError)
+
+
+def adopt_orphans() -> None:
+    """Keeps a process that outlives its host among our descendants, where it is counted."""
+    if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def descendants(root: int, *, zombies: bool = True) -> list[int]:
+    """Parents come before their children."""
+    children = defaultdict(list)
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(*GONE, PermissionError), open(f"/proc/{pid}/stat", "rb") as stat:
+            state, parent = stat.read().rpartition(b")")[2].split()[:2]
+            if zombies or state != b"Z":
+                children[int(parent)].append(int(pid))
+    found = children[root]
+    for parent_pid in found:
+        found.extend(children.pop(parent_pid, ()))
+    return found
+
+
+def open_files(pid: int) -> list[str]:
+    found = []
+    # A launcher does not let itself be inspected.
+    with suppress(*GONE, PermissionError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(*GONE):
+                found.append(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    return found
+
+
+def holder(root: int, file: Path) -> int | None:
+    """The topmost process below `root` that has the file open."""
+    return next((pid for pid in descendants(root) if str(file) in open_files(pid)), None)
+
+
+def resident_mib(pid: int) -> float:
+    """Leaves out mapped files: the binary's pages come and go as the kernel sees fit."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) / 1024
+
+
+class Descendant:
+    """A handle on one process, which a later one with the same pid cannot be mistaken for."""
+
+    def __init__(self, pid: int, handle: int) -> None:
+        self.pid, self._handle = pid, handle
+
+    def send(self, number: int) -> bool:
+        """Says whether it was still there."""
+        try:
+            signal.pidfd_send_signal(self._handle, number)
+        except ProcessLookupError:
+            return False
+        return True
+
+    def is_gone(self) -> bool:
+        return not self.send(0)
+
+
+@contextmanager
+def descendant(pid: int) -> Iterator[Descendant]:
+    handle = os.pidfd_open(pid)
+    try:
+        if pid not in descendants(os.getpid()):
+            raise ProcessLookupError(f"process {pid} is not one of ours")
+        yield Descendant(pid, handle)
+    finally:
+        os.close(handle)
+
+
+def kill_descendants() -> None:
+    for pid in descendants(os.getpid(), zombies=False):
+        with suppress(ProcessLookupError), descendant(pid) as process:
+            process.send(signal.SIGKILL)

@@ -1,0 +1,82 @@
+"""The course of a run: warm up, take the baseline, call under faults, come to rest, stop."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+import procs
+from book import Book
+from calls import Violation
+from rig import CLIENTS, Rig
+from schedule import KINDS, Schedule
+from traffic import Traffic
+from usage import Usage, at_rest
+from workspace import SERVERS
+
+WARM_UP_CALLS = 2000
+#: Twice the longest timeout of any server.
+CALL_PATIENCE = 60.0
+MAX_VIOLATIONS = 1000
+
+
+class Soak:
+    def __init__(self, root: Path, seed: int, calls: int) -> None:
+        self.book = Book()
+        self.baselines: dict[str, Usage] = {}
+        self.finals: dict[str, Usage] = {}
+        self._rig = Rig(root, self.book)
+        self._seed, self._calls = seed, calls
+        self._is_stopping = False
+
+    async def run(self, limit: float) -> None:
+        """Leaves whatever went wrong in the book."""
+        procs.adopt_orphans()
+        tasks = [asyncio.create_task(self._course()), asyncio.create_task(self._watch(limit))]
+        try:
+            await next(asyncio.as_completed(tasks))
+        except Violation as violation:
+            self.book.violations.append(str(violation))
+        finally:
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            procs.kill_descendants()
+        for host in self._rig.hosts:
+            self.book.violations += [f"the {host.name} host: {panic}" for panic in host.panics]
+
+    async def _course(self) -> None:
+        rig, book = self._rig, self.book
+        await rig.start()
+        await Traffic(rig, f"{self._seed} warm-up", lambda: book.total < WARM_UP_CALLS).run()
+        self.baselines = await at_rest(rig.hosts)
+
+        schedule = Schedule(rig, f"{self._seed} faults", self._calls)
+        traffic = Traffic(
+            rig, f"{self._seed} calls", lambda: book.total < self._calls or not schedule.is_over
+        )
+        await asyncio.gather(traffic.run(), schedule.run())
+
+        self.finals = await at_rest(rig.hosts, self.baselines)
+        for name, final in self.finals.items():
+            book.violations += [f"the {name} host's {what}" for what in final.beyond(self.baselines[name])]
+        self._is_stopping = True
+        await rig.stop()
+        if left := procs.descendants(os.getpid(), zombies=False):
+            book.violations.append(f"processes outlived their hosts: {left}")
+        book.check_runs(rig.workspace.runs)
+        book.check_answered(SERVERS, CLIENTS)
+        book.violations += [f"no `{kind}` happened" for kind in KINDS if not book.faults[kind]]
+
+    async def _watch(self, limit: float) -> None:
+        began = time.monotonic()
+        while (now := time.monotonic()) < began + limit:
+            oldest = next(iter(self.book.open.values()), None)
+            if oldest and now > oldest.began + CALL_PATIENCE:
+                raise Violation(f"{oldest} has not ended after {CALL_PATIENCE:.0f} s")
+            if len(self.book.violations) > MAX_VIOLATIONS:
+                raise Violation("too many violations to go on")
+            for host in self._rig.hosts:
+                if not self._is_stopping and host.has_exited():
+                    raise Violation(f"the {host.name} host exited with {host.process.returncode}")
+            await asyncio.sleep(0.25)
+        raise Violation(f"the run was not over after {limit:.0f} s")

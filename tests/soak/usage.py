@@ -1,0 +1,51 @@
+"""What the hosts hold while they are at rest."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+import procs
+from host import Host
+
+#: For what the allocator keeps, and the ledger's page cache.
+SPARE_MIB = 16
+PATIENCE = 20.0
+TITLES = ["processes", "descriptors", "spool files", "memory in MiB"]
+
+
+class Usage(NamedTuple):
+    processes: int
+    descriptors: int
+    spool_files: int
+    memory_mib: float
+
+    @staticmethod
+    def of(host: Host) -> "Usage":
+        return Usage(
+            len(procs.descendants(host.pid)),
+            len(procs.open_files(host.pid)),
+            host.spool_files() + len(list(host.temporary.iterdir())),
+            procs.resident_mib(host.pid),
+        )
+
+    def beyond(self, baseline: "Usage") -> list[str]:
+        allowed = Usage(0, baseline.descriptors, 0, baseline.memory_mib + SPARE_MIB)
+        return [
+            f"{title}: {round(have, 1)}, where {round(limit, 1)} is the most"
+            for title, have, limit in zip(TITLES, self, allowed, strict=True)
+            if have > limit
+        ]
+
+
+async def at_rest(hosts: list[Host], baselines: dict[str, Usage] | None = None) -> dict[str, Usage]:
+    """Waits until the hosts are within their baselines or, with none, have no children and are steady."""
+    deadline = time.monotonic() + PATIENCE
+    last: dict[str, Usage] = {}
+    while True:
+        now = {host.name: Usage.of(host) for host in hosts}
+        is_steady = baselines is not None or now == last
+        is_within = not any(usage.beyond((baselines or now)[name]) for name, usage in now.items())
+        if (is_steady and is_within) or time.monotonic() > deadline:
+            return now
+        last = now
+        await asyncio.sleep(0.5)
