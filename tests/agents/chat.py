@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import asynccontextmanager
@@ -11,7 +12,7 @@ from pathlib import Path
 import httpx2
 import openai
 import pytest
-from host import BANK_SERVER, DEADLINE, ROOT, TOKENS
+from host import BANK_SERVER, DEADLINE, ROOT, TOKENS, eventually, ok
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from openai.lib.streaming.chat import ChatCompletionStreamState
@@ -177,6 +178,25 @@ class Chat:
     def begin(self, **fields):
         """Send the request, and give its connection with nothing read."""
         return send(self.host, json.dumps(self.body | {"stream": self.stream} | fields))
+
+
+def call_directly(host, tool, /, **arguments):
+    """The text of a call over the HTTP API."""
+    ok(host.agent.post("sessions", json={"id": "direct"}))
+    call = ok(host.agent.post("sessions/direct/calls", json={"name": tool, "arguments": arguments}))
+    return call["result"]["content"][0]["text"]
+
+
+def await_meeting(host):
+    eventually(lambda: call_directly(host, "desk__waiting") == "1")
+
+
+def hang_up(connection):
+    """Close a connection, and wait until the host has closed its end in turn."""
+    connection.sock.shutdown(socket.SHUT_WR)
+    while connection.sock.recv(65536):
+        pass
+    connection.close()
 
 
 def send(host, body):

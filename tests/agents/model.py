@@ -89,6 +89,14 @@ class Request(dict):
         """The text of all messages. Copilot has earlier turns in there, and not as messages."""
         return "\n".join(map(text_of, self["messages"]))
 
+    @property
+    def is_copilots_own(self):
+        """Whether Copilot goes on unasked, after an answer that was cut short or called a tool it lacks."""
+        *earlier, last = self["messages"]
+        if "<current_datetime>" not in self.text or not earlier or earlier[-1]["role"] != "assistant":
+            return False
+        return last["role"] == "user" or not self.tools
+
     def check(self):
         """Raise what OpenAI would refuse."""
         assert self.get("tools") != [], "`tools` is empty"
@@ -144,6 +152,11 @@ class _Handler(BaseHTTPRequestHandler):
         model, self.close_connection = self.server, True
         request = Request(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         request.headers = self.headers
+        if request.is_copilots_own:
+            # It races with the host's stopping it, and must not take an answer from the script.
+            with suppress(ConnectionError):
+                Gate().hold(self.connection)
+            return
         model.requests.append(request)
         try:
             assert self.path == "/v1/chat/completions", self.path

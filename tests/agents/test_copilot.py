@@ -5,13 +5,24 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-from chat import PIXEL, SERVERS, Chat, conforming, copilot_program, function, streamed_or_not, user
+from chat import (
+    PIXEL,
+    SERVERS,
+    Chat,
+    await_meeting,
+    call_directly,
+    conforming,
+    copilot_program,
+    function,
+    streamed_or_not,
+    user,
+)
 from copilot.generated.rpc import ModelList
-from host import Host, eventually, ok
+from host import DEADLINE, Host, eventually, ok
 from model import Fails, Gate, Says, call, text_of
 from openai.types import Model
 
@@ -145,20 +156,23 @@ def test_requests_at_the_same_time_are_kept_apart(chat, model, gateway):
     assert chat.question["content"] not in model.last.text
 
 
-def test_a_session_is_deleted_after_its_request(chat, model, copilot_home):
+@pytest.mark.parametrize("end", ["answer", "disconnect", "SIGTERM"])
+def test_a_session_is_deleted_after_its_request(chat, model, gateway, copilot_home, end):
     def sessions():
         return set(copilot_home.glob(".copilot/session-state/[!.]*"))
 
     gate, before = Gate(), sessions()
     model.will(Says(gate, "Done."))
-    with ThreadPoolExecutor() as pool:
-        reply = pool.submit(chat.ask)
+    with closing(chat.begin()) as connection:
         gate.reached()
-        try:
-            [session] = eventually(lambda: sessions() - before)
-        finally:
+        [session] = eventually(lambda: sessions() - before)
+        if end == "answer":
             gate.open()
-        reply.result()
+            assert connection.getresponse().status == 200
+        elif end == "SIGTERM":
+            gateway.process.terminate()
+            gateway.process.wait(DEADLINE)
+            gateway.start()
     eventually(lambda: not session.exists())
 
 
@@ -193,6 +207,20 @@ def test_a_runtime_that_is_killed_fails_its_turn_and_is_started_again(chat, mode
             os.kill(pid, signal.SIGKILL)
         refusal.result()
     assert (chat.ask().text, gateway.effects()) == ("Done.", ["one"])
+
+
+def test_a_runtime_that_is_killed_between_rounds_does_not_fail_the_turn(chat, model, gateway):
+    model.will(call("desk__meet", name="ada"), "Met.")
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(chat.ask)
+        await_meeting(gateway)
+        killed = runtimes(gateway)
+        for pid in killed:
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not any(Path(f"/proc/{pid}").exists() for pid in killed))
+        call_directly(gateway, "desk__meet", name="bob")
+        assert reply.result().text == "Met."
+    assert "ada was met" in model.last.text
 
 
 def test_the_runtime_starts_at_first_use_and_does_not_outlive_the_host(chat, model, gateway):

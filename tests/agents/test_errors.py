@@ -125,9 +125,13 @@ def test_an_endpoint_fails(chat, model, status, worth_retrying):
     assert (caught.value.response.headers.get("X-Should-Retry") != "false") == worth_retrying
 
 
-def test_an_endpoint_that_quotes_its_key_does_not_give_it_to_the_caller(chat, model):
-    model.will(Fails(401, message=f"Incorrect API key provided: {SECRETS['MODEL_KEY']}"))
-    assert SECRETS["MODEL_KEY"] not in chat.refused(401).message
+@both_back_ends
+def test_a_model_that_quotes_its_key_does_not_give_it_to_the_caller(chat, model):
+    key = SECRETS["MODEL_KEY"]
+    model.will(Fails(400, code=key, message=f"Incorrect API key provided: {key}"))
+    error = chat.refused(502)
+    assert "Incorrect API key" in error.message
+    assert key not in error.to_json()
 
 
 def test_an_answer_that_breaks_off_runs_no_tool(chat, model, gateway):

@@ -152,6 +152,39 @@ SCHEMAS = {
     "odd_arguments": an_object(**dict.fromkeys(ODD_ARGUMENTS, TEXT))
     | {"required": ["$filter"], "additionalProperties": False},
 }
+# Schemas that a careless adaptation makes stricter, each with arguments that it takes.
+LENIENT = {
+    "nested_union": (
+        an_object(where=ref("filter"))
+        | {
+            "$defs": {
+                "filter": {"oneOf": [ref("all"), ref("not"), TEXT]},
+                "all": an_object(all=ref("filter")) | {"required": ["all"]},
+                "not": an_object(without=ref("filter")) | {"required": ["without"]},
+            }
+        },
+        {"where": {"all": {"without": {"all": {"without": "x"}}}}},
+    ),
+    "any_value": (
+        {"type": "object", "anyOf": [an_object(value={}), an_object(value=NUMBER)]},
+        {"value": "text"},
+    ),
+    "patterned": (
+        an_object(env={"type": "object", "patternProperties": {"^A": TEXT}, "additionalProperties": False}),
+        {"env": {"A": "b"}},
+    ),
+    "headed": (an_object(row={"type": "array", "prefixItems": [TEXT], "items": NUMBER}), {"row": ["a", 1]}),
+    "unevaluated": (
+        an_object(a=TEXT)
+        | {"if": {"required": ["a"]}, "then": an_object(b=TEXT), "unevaluatedProperties": False},
+        {"a": "x", "b": "y"},
+    ),
+    "exclusive": (
+        an_object(v={"oneOf": [an_object(a={}, b=False), an_object(a=False, b={})]}),
+        {"v": {"a": 1}},
+    ),
+}
+SCHEMAS |= {name: schema for name, (schema, _) in LENIENT.items()}
 ECHOES = {name: {"type": "object"} for name in PLAIN_NAMES + ODD_NAMES} | SCHEMAS
 AWKWARD_SERVER = '[servers.awkward]\nrun = "awkward.py"\nprefix = ""\nsandbox.read = ["echoes.json"]\n'
 IMPATIENT_SERVER = '[servers.impatient]\nrun = "bank.py"\nsandbox.write = ["out"]\ntimeout = "100ms"\n'
@@ -284,7 +317,14 @@ def test_schemas_are_adapted(host, provider):
     else:
         assert properties["draft4"]["pair"]["prefixItems"] == [TEXT, NUMBER]
         assert not Draft202012Validator(schemas["draft4"]).is_valid({"size": 0})
-        assert keywords == SCHEMAS["keywords"]["properties"]
+        assert keywords == SCHEMAS["keywords"]["properties"] | {"key": {"anyOf": [TEXT, NUMBER]}}
+
+
+def test_an_exported_schema_takes_what_the_original_takes(host, provider):
+    schemas = echoes(host, provider)
+    for name, (original, arguments) in LENIENT.items():
+        for schema in (original, schemas[name][1]):
+            assert Draft202012Validator(schema).is_valid(arguments), schema
 
 
 def test_inlining_is_bounded(tmp_path):

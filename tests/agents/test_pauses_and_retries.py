@@ -1,16 +1,35 @@
 """Turns that wait for a person, and requests that are sent again or abandoned."""
 
 import json
-import socket
+import sqlite3
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx2
-from chat import both_back_ends, function, result_of, send, streamed_or_not, user
-from host import eventually, ok
+from chat import (
+    Chat,
+    await_meeting,
+    both_back_ends,
+    call_directly,
+    function,
+    hang_up,
+    result_of,
+    send,
+    streamed_or_not,
+    user,
+)
+from host import BANK_SERVER, Host, eventually, ok
 from model import Fails, Gate, Says, call
 
 RETRY = {"X-Stainless-Retry-Count": "1"}
+
+
+def receipt_for(host, payee):
+    def found():
+        return [each for each in ok(host.ops.get("pending"))["pending"] if each["arguments"] == {"to": payee}]
+
+    return eventually(found)[0]
 
 
 @both_back_ends
@@ -107,14 +126,10 @@ def test_only_its_principal_goes_on_with_a_turn_and_other_fields_do_not_count(ch
 @both_back_ends
 def test_wait_holds_the_request_until_the_answer(chat, model, gateway):
     payee = str(uuid.uuid4())
-
-    def receipts():
-        return [each for each in ok(gateway.ops.get("pending"))["pending"] if payee in str(each["arguments"])]
-
     model.will(call("pay", to=payee), "Paid.")
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(chat.ask, toolbay={"wait": 30})
-        gateway.answer(eventually(receipts)[0]["id"], decision="approve")
+        gateway.answer(receipt_for(gateway, payee)["id"], decision="approve")
         assert (reply.result().text, reply.result().toolbay) == ("Paid.", None)
 
 
@@ -269,12 +284,80 @@ def test_a_disconnect_leaves_a_paused_round_alone(chat, model, gateway):
     model.will(call("pay", to="ada"), "Paid.")
     paused = chat.ask()
     body = chat.body | {"stream": True, "toolbay": {"turn": paused.toolbay["turn"], "wait": 30}}
-    connection = send(gateway, json.dumps(body))
-    # The host closes its end when it has seen ours close.
-    connection.sock.shutdown(socket.SHUT_WR)
-    while connection.sock.recv(65536):
-        pass
-    connection.close()
+    hang_up(send(gateway, json.dumps(body)))
     assert chat.resume(paused).receipt == paused.receipt
     gateway.answer(paused.receipt["id"], decision="approve")
     assert (chat.resume(paused).text, gateway.effects()) == ("Paid.", ["ada"])
+
+
+def test_a_disconnect_while_waiting_for_an_approval_leaves_it_open(chat, model, gateway):
+    model.will(call("pay", to=chat.question["content"]), "Paid.")
+    connection = chat.begin(toolbay={"wait": 30})
+    receipt = receipt_for(gateway, chat.question["content"])
+    assert chat.ask().receipt == receipt
+    hang_up(connection)
+    assert chat.ask().receipt == receipt
+    gateway.answer(receipt["id"], decision="approve")
+    assert chat.ask().text == "Paid."
+
+
+def test_a_call_goes_on_while_another_request_waits_for_it(model, gateway):
+    def survives():
+        chat = Chat(gateway, "endpoint", stream=False)
+        model.will(call("desk__meet", name="ada"), "Met.")
+        first = chat.begin()
+        await_meeting(gateway)
+        with closing(chat.begin()) as second:
+            await_meeting(gateway)
+            hang_up(first)
+            call_directly(gateway, "desk__meet", name="bob")
+            assert second.getresponse().status == 200
+        return model.last.results == ["ada was met"]
+
+    # Nothing shows when the second request has joined the turn, so the first may leave too early.
+    eventually(survives)
+
+
+def test_the_retry_of_a_new_request_is_not_given_an_older_answer(chat, model, gateway):
+    model.will(call("count", label="one"), "First.", Fails(500), call("count", label="one"), "Second.")
+    client = chat.client(max_retries=1)
+    assert [chat.ask(client=client).text for _ in range(2)] == ["First.", "Second."]
+    assert gateway.effects() == ["one", "one"]
+
+
+def test_the_time_for_a_retry_counts_from_the_end_of_a_long_call(chat, model, gateway):
+    def let_pass(minutes):
+        with closing(sqlite3.connect(gateway.folder / "state/ledger.sqlite")) as ledger, ledger:
+            ledger.execute("UPDATE turns SET updated_at = updated_at - ?", [minutes * 60_000])
+            ledger.execute("UPDATE calls SET ended_at = ended_at - ?", [minutes * 60_000])
+
+    model.will(call("desk__meet", name="ada"), Fails(500), Fails(500), "Anew.")
+    with ThreadPoolExecutor() as pool:
+        failure = pool.submit(chat.refused, 502)
+        await_meeting(gateway)
+        let_pass(10)
+        call_directly(gateway, "desk__meet", name="bob")
+        failure.result()
+    let_pass(10)
+    chat.refused(502)
+    assert model.last.results == ["ada was met"]
+    let_pass(16)
+    assert (chat.ask().text, model.last.results) == ("Anew.", [])
+
+
+def test_a_paused_turn_keeps_its_ended_calls_past_the_retention(tmp_path, model):
+    def is_purged():
+        host.restart()
+        return host.agent.get("sessions/s/calls/later").status_code == 404
+
+    config = f'retention = "1s"\n{BANK_SERVER}[models.m]\nurl = "{model.url}"\ntools = ["*"]'
+    model.will(Says(call("count", label="one"), call("pay", to="ada")), "Paid.")
+    with Host(tmp_path, config) as host:
+        chat = Chat(host, "m", stream=False)
+        paused = chat.ask()
+        ok(host.agent.post("sessions", json={"id": "s"}))
+        ok(host.agent.post("sessions/s/calls", json={"id": "later", "name": "pid"}))
+        eventually(is_purged)
+        host.answer(paused.receipt["id"], decision="approve")
+        assert chat.resume(paused).text == "Paid."
+        assert (model.last.results[0], host.effects()) == ("counted one", ["one", "ada"])

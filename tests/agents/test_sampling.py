@@ -2,8 +2,9 @@
 
 import asyncio
 from ast import literal_eval
+from concurrent.futures import ThreadPoolExecutor
 
-from chat import SERVERS, mcp_client
+from chat import SERVERS, call_directly, mcp_client
 from host import Host
 from mcp.types import CreateMessageResult, CreateMessageResultWithTools, TextContent
 from model import Fails, Gate, call, text_of
@@ -87,3 +88,14 @@ timeout = "1s"
         assert failed
         assert "time" in text
         gate.abandoned()
+
+
+def test_a_call_can_end_while_the_model_is_still_answering_it(chat, model, gateway):
+    gate = Gate()
+    model.will(call("desk__give_up"), gate, "Done.")
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(chat.ask)
+        gate.reached()
+        call_directly(gateway, "desk__meet", name="ada")
+        assert (reply.result().text, model.last.results) == ("Done.", ["gave up"])
+    gate.abandoned()

@@ -88,6 +88,20 @@ def test_hosted_calls_are_put_back_after_a_restart_and_only_for_their_principal(
     assert model.last.text.count("Looking.") == 1
 
 
+def test_hosted_calls_are_put_back_in_a_history_that_the_client_has_reshaped(chat, model):
+    model.will(
+        Says(call("count", label="one"), call("weather"), call("weather", city="Oslo")), "Two.", "One."
+    )
+    pairs = [
+        [{"role": "assistant", "tool_calls": [each.to_dict()]}, result_of(each, text)]
+        for each, text in zip(chat.ask(tools=WEATHER).calls, ["sleet", "fog"], strict=True)
+    ]
+    chat.ask(tools=WEATHER, messages=[chat.question, *pairs[0], *pairs[1]])
+    assert sorted(model.last.results) == ["counted one", "fog", "sleet"]
+    chat.ask(tools=WEATHER, messages=[chat.question, *pairs[0]])
+    assert {"counted one", "sleet"} <= set(model.last.results)
+
+
 def test_hosted_calls_are_forgotten_after_the_retention(tmp_path, model):
     def results():
         model.will("Done.")

@@ -12,8 +12,22 @@ pair = threading.Barrier(2)
 @server.tool
 def meet(name: str) -> str:
     """End only if another call runs at the same time."""
-    pair.wait(10)
+    pair.wait(30)
     return f"{name} was met"
+
+
+@server.tool
+def waiting() -> str:
+    """How many calls of `meet` wait."""
+    return str(pair.n_waiting)
+
+
+@server.tool
+def give_up(ctx: Context) -> str:
+    """Ask for a sample, and end without it."""
+    threading.Thread(target=lambda: ctx.sample("Take your time.").result(), daemon=True).start()
+    pair.wait(30)
+    return "gave up"
 
 
 @server.tool
