@@ -31,6 +31,7 @@ class Host:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
+            preexec_fn=procs.die_with_parent,
         )
         self.pid = self.process.pid
         assert self.process.stderr

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+import traceback
 from pathlib import Path
 
 import procs
@@ -37,6 +38,8 @@ class Soak:
             await next(asyncio.as_completed(tasks))
         except Violation as violation:
             self.book.violations.append(str(violation))
+        except Exception:
+            self.book.violations.append(traceback.format_exc())
         finally:
             for task in asyncio.all_tasks() - {asyncio.current_task()}:
                 task.cancel()
