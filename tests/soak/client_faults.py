@@ -55,14 +55,15 @@ async def _pile_up(rig: Rig, client: Client) -> tuple[list[Call], "asyncio.Futur
         calls.append(rig.begin(client, server, job))
         making.append(asyncio.create_task(rig.make(client, calls[-1])))
 
-    # On stdio an unread reply holds up all others, so reading stops only once there is a file.
-    client.set_reading(client is rig.stdio)
     # The API's results wait in the ledger.
     if not isinstance(client, ApiClient):
-        ask("native", kibibytes(SPOOLED_KIB))
-        # Over HTTP the result is stuck until it is read. On stdio it may pass between two looks.
-        await until("a spool file", lambda: client.host.spool_files() or making[0].done())
-        rig.book.faults["spool"] += not making[0].done()
+        async with rig.turns["native"]:
+            # On stdio an unread reply holds up all others, so reading goes on until there is a file.
+            client.set_reading(client is rig.stdio)
+            ask("native", kibibytes(SPOOLED_KIB))
+            # On stdio the file may also come and go between two looks.
+            await until("a spool file", lambda: client.host.spool_files() or making[0].done())
+            rig.book.faults["spool"] += not making[0].done()
     client.set_reading(False)
     for server in SERVERS:
         ask(server, kibibytes(256))

@@ -1,6 +1,7 @@
 """The hosts under test, and the means to call them."""
 
 import asyncio
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ class Rig:
         self.book = book
         self.workspace = Workspace(root)
         self.hosts: list[Host] = []
+        #: A server or client meets one fault at a time, so that each can say what must become of its call.
+        self.turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def start(self) -> None:
         workspace = self.workspace

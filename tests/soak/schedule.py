@@ -1,7 +1,6 @@
 """Deals the faults out over the run, in a seeded order."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from random import Random
 
@@ -39,8 +38,6 @@ class Schedule:
     def __init__(self, rig: Rig, seed: str, calls: int) -> None:
         self._rig, self._calls = rig, calls
         self._random = Random(seed)
-        # A server meets one fault at a time, so that each can say what must become of its call.
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.is_over = False
 
     async def run(self) -> None:
@@ -61,7 +58,7 @@ class Schedule:
         rig = self._rig
         while rig.book.total < due:
             await asyncio.sleep(min(1, 0.01 + (due - rig.book.total) / 20_000))
-        async with self._turns[target]:
+        async with rig.turns[target]:
             client = await rig.connect(target if fault in CLIENT_FAULTS else kind)
             if fault in CLIENT_FAULTS:
                 await CLIENT_FAULTS[fault](rig, client)
