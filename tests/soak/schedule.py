@@ -10,7 +10,7 @@ from client import Client
 from rig import CLIENTS, Rig
 from workspace import SERVERS
 
-CALLS_PER_ROUND = 80_000
+CALLS_PER_ROUND = 125_000
 #: The last calls meet no new fault, so that all is over when they are.
 FAULTY_PART = 0.85
 
