@@ -1,0 +1,97 @@
+import json
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from channel import DEADLINE, LATENESS, MIB
+from rows import row
+from web import Connection
+
+
+def confined(rig, grants=""):
+    """A host whose tool runs the functions of confined.py."""
+    (rig.folder / "code").mkdir(exist_ok=True)
+    script = shutil.copy(Path(__file__).with_name("confined.py"), rig.folder / "code")
+    words = json.dumps([sys.executable, script, "{name}", "{arguments}"])
+    inputs = '{ name = "string", arguments = "string" }'
+    return rig.stdio(f"[commands.do]\nexec = {words}\ninput = {inputs}\nsandbox = {{ {grants} }}").ready()
+
+
+def begin(host, name, *arguments):
+    return host.call(name=name, arguments=json.dumps(arguments))
+
+
+def run(host, name, *arguments):
+    return json.loads(host.text(begin(host, name, *arguments)))
+
+
+def with_site(rig):
+    site = rig.site()
+    return confined(rig, f'net = ["127.0.0.1:{site.port}"]'), site
+
+
+@row("Connections that one process has open through a name grant")
+def test_connections(rig, limit):
+    host, site = with_site(rig)
+    assert run(host, "connections", site.port, limit) == "ENOBUFS"
+
+
+@row("Names that one process looks up", heavy=True)
+def test_names(rig, limit):
+    host = confined(rig, 'net = ["*.granted.test"]')
+    host.patience = 4 * DEADLINE
+    # One granted name was looked up first.
+    assert run(host, "lookups", limit) == [[limit // 2 - 1, "unresolved"], [limit // 2, "unresolved"]]
+
+
+@row("Making a connection", background=True)
+def test_slow_connection(rig, limit):
+    listener = rig.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
+    port = listener.getsockname()[1]
+    # With its backlog full, it answers nobody else.
+    rig.own(Connection.to(port))
+    # A name has this one address, where a grant of loopback has two.
+    (hosts := rig.folder / "hosts").write_text("127.0.0.1 slow.test")
+    rig.env["TOOLBAY_HOSTS_FILE"] = str(hosts)
+    host = confined(rig, f'net = ["tcp://slow.test:{port}", "tcp://127.0.0.1:{port}"]')
+    outcome, seconds = run(host, "slow_connection", port)
+    assert outcome == "ETIMEDOUT"
+    assert limit <= seconds < limit + LATENESS
+
+
+@row("A client's first words, up to the name of the host", background=True)
+def test_silence(rig, size, limit):
+    host, site = with_site(rig)
+    heard, seconds = run(host, "silence", site.port)
+    assert heard == ""
+    assert limit <= seconds < limit + LATENESS
+
+
+@row("A client's first words, up to the name of the host")
+def test_first_words(rig, limit, seconds):
+    host, site = with_site(rig)
+    request = begin(host, "first_words", site.port, limit)
+    site.take().respond()
+    assert json.loads(host.text(request)) == "HTTP/1.1 200"
+    assert run(host, "first_words", site.port, limit + 1) == ""
+
+
+@row("Folders of a tool's code that are searched for secrets")
+def test_folders(rig, limit):
+    # The script's own folder is the first, so one of these is too many.
+    for number in range(limit):
+        (folder := rig.folder / f"code/{number}").mkdir(parents=True)
+        (folder / "file").touch()
+    assert run(confined(rig), "readable_folders") == limit - 1
+
+
+@row("`/tmp` and `/dev/shm` on the full tier, each")
+def test_temporary_space(rig, default):
+    for grants, size in [("", default), ('memory = "64MiB"', 64 * MIB)]:
+        host = confined(rig, grants)
+        for path in ("/tmp", "/dev/shm"):
+            if (room := run(host, "room", path, size)) is None:
+                pytest.skip("it needs the full tier")
+            assert room == [size, "ENOSPC"]
