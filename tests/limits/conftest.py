@@ -1,9 +1,14 @@
 import resource
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
 pytest.register_assert_rewrite("channel", "native", "rig", "stdio_server", "web")
+
+from rows import FORKING  # noqa: E402
+
+# The probes that run in the background. Their processes inherit this.
+RUNS = []
 
 
 def pytest_configure(config):
@@ -16,9 +21,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.get_closest_marker("background") is not None)
 
 
+def run(position):
+    RUNS[position]()
+
+
 @pytest.fixture(scope="session")
 def started(request):
-    """The future of each selected probe that runs in the background."""
-    marks = {item: item.get_closest_marker("background") for item in request.session.items}
-    with ThreadPoolExecutor(len(marks)) as threads:
-        yield {item: threads.submit(*mark.args) for item, mark in marks.items() if mark}
+    """The future of each selected probe that runs in the background.
+
+    Threads would make the others wait for the interpreter's lock at each of their many system calls.
+    """
+    items = [item for item in request.session.items if item.get_closest_marker("background")]
+    RUNS.extend(item.get_closest_marker("background").args[0] for item in items)
+    with ProcessPoolExecutor(len(items) or 1, FORKING) as pool:
+        yield {item: pool.submit(run, position) for position, item in enumerate(items)}

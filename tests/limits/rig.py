@@ -131,6 +131,13 @@ class Host:
         tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
         return [child for task in tasks for child in (task / "children").read_text().split()]
 
+    def open_files(self):
+        found = set()
+        for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                found.add(os.readlink(link))
+        return found
+
     def peak(self):
         """The most memory that it has had, in MiB."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -1,9 +1,9 @@
 """The rows of docs/limits.md, and the decorator that makes a probe the test of one."""
 
 import contextlib
+import multiprocessing
 import re
 import tempfile
-import threading
 from collections import defaultdict
 from pathlib import Path
 
@@ -22,7 +22,8 @@ TABLE = [
 ]
 LIMITS = {what: limit for what, limit, *_ in TABLE}
 PROBES = defaultdict(list)
-SECOND_CORE = threading.Lock()
+FORKING = multiprocessing.get_context("fork")
+SECOND_CORE = FORKING.Lock()
 
 
 def numbers(text):

@@ -152,10 +152,11 @@ def test_slow_body(rig, limit):
 @row("A client that reads nothing", memory=96, background=True)
 def test_stalled_reader(rig, limit):
     host, tool = on_http(rig)
-    session, patience = host.mcp_session(), limit + DEADLINE
+    session = host.mcp_session()
+    before = host.open_files()
     host.begin("/mcp", rpc("tools/call", name="do"), **session)
+    call = tool.called()
+    [connection] = [each for each in host.open_files() - before if each.startswith("socket:")]
     with lasting(limit, lateness=15):
-        tool.stream(tool.called(), b"x" * 16 * MIB, TEXT)
-        stuck = eventually(lambda: (queued := host.queued()[1]) > MIB and queued, pause=0.5)
-        # What the host's end had not sent goes with it.
-        eventually(lambda: host.queued()[1] < stuck // 2, patience, pause=2)
+        tool.stream(call, b"x" * 16 * MIB, TEXT)
+        eventually(lambda: connection not in host.open_files(), limit + DEADLINE, pause=0.25)

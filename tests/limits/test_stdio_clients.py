@@ -1,7 +1,3 @@
-import contextlib
-import os
-from pathlib import Path
-
 from channel import DEADLINE, KIB, MIB, eventually, lasting, sized
 from native import CANCEL, TEXT, Tool, field, on_stdio
 from rig import rpc
@@ -102,11 +98,9 @@ def test_spool(rig, limit):
     host, tool = on_stdio(rig)
 
     def files():
-        found = []
-        for link in Path(f"/proc/{host.process.pid}/fd").iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                found.append(os.readlink(link))
-        return [path for path in found if path.startswith(str(spool)) and path.endswith("(deleted)")]
+        return [
+            path for path in host.open_files() if path.startswith(str(spool)) and path.endswith("(deleted)")
+        ]
 
     for size, is_spooled in [(limit - KIB, False), (limit + 256 * KIB, True)]:
         request = host.call()
