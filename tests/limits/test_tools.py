@@ -40,13 +40,13 @@ def test_frame(rig, limit):
     Tool(rig)
 
 
-@row("Fields in one frame")
+@row("Strings and messages in one frame")
 def test_fields(rig, limit):
     host, tool = on_stdio(rig)
 
     def reply(fields):
         request = host.call()
-        tool.frame(field(1, tool.called()) + field(RESULT, said("done")) + field(99, 0) * (fields - 2))
+        tool.frame(field(1, tool.called()) + field(RESULT, said("done")) + field(99, b"") * (fields - 1))
         return request
 
     assert host.text(reply(limit)) == "done"
@@ -54,7 +54,7 @@ def test_fields(rig, limit):
     tool.process.ended()
 
 
-@row("Fields in one frame")
+@row("Strings and messages in one frame")
 def test_text_is_not_counted_as_fields(rig, limit):
     host, tool = on_stdio(rig)
     request, call = host.call(), tool.called()
