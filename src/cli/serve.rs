@@ -26,6 +26,8 @@ pub(super) async fn run(args: Serve) -> Result<Status, Error> {
     let watch = args.watch.then(|| Watch::new(host.clone(), args.source, config.clone())).transpose()?;
     let _watching = watch.map(|watch| AbortOnDropHandle::new(tokio::spawn(watch.run())));
     super::check::name_unsandboxed(&host);
+    #[cfg(target_env = "gnu")]
+    let _trimming = AbortOnDropHandle::new(tokio::spawn(return_memory()));
     let _preparing = AbortOnDropHandle::new(tokio::spawn(prepare(host.clone())));
 
     match args.http {
@@ -40,6 +42,16 @@ pub(super) async fn run(args: Serve) -> Result<Status, Error> {
         }
     }
     Ok(Status::Success)
+}
+
+/// By itself glibc gives back only the top of its heap, so a burst of large results would stay resident.
+#[cfg(target_env = "gnu")]
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        // SAFETY: it takes no pointers, and locks the heap itself.
+        unsafe { nix::libc::malloc_trim(0) };
+    }
 }
 
 async fn prepare(host: Host) {

@@ -154,7 +154,7 @@ fn decode<M: Message + Default>(buffer: &mut BytesMut, limit: usize) -> Result<O
     message.map(Some).map_err(|error| Disconnect::Violation(format!("sent a garbled frame: {error}")))
 }
 
-/// Counts without a schema, so whatever reads as a message counts as one. JSON does not, and a chunk is too short.
+/// Counts what could be list entries, without a schema. Text that happens to read as a message has few of those.
 fn count_fields(mut message: &[u8], levels: u32) -> usize {
     let mut count = 0;
     while let Ok((tag, kind)) = decode_key(&mut message) {
@@ -162,7 +162,7 @@ fn count_fields(mut message: &[u8], levels: u32) -> usize {
         if skip_field(kind, tag, &mut message, DecodeContext::default()).is_err() {
             break;
         }
-        count += 1;
+        count += usize::from(kind == WireType::LengthDelimited);
         if kind == WireType::LengthDelimited
             && levels > 0
             && let Ok(length) = decode_varint(&mut value)

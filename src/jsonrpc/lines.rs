@@ -63,6 +63,11 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         }
     }
 
+    /// After a line, whether the end cut it off.
+    pub(crate) fn is_at_end(&self) -> bool {
+        self.at_end
+    }
+
     /// A short line is copied and a long one takes the buffer, so that no message pins much more memory
     /// than its own length.
     fn take(&mut self, length: usize) -> Bytes {

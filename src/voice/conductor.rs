@@ -9,6 +9,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::calls::{Line, Toolset};
 use super::tasks::Tasks;
@@ -63,7 +64,7 @@ impl Conductor {
         let Conductor { line, toolset, handler, mut events } = self;
         let (active, mut seen, mut running) = (line.active.clone(), HashSet::new(), JoinSet::new());
         let (mut tasks, work) = Tasks::new(line.clone(), handler);
-        running.spawn(work);
+        let work = AbortOnDropHandle::new(tokio::spawn(work));
         while !active.ending.is_cancelled() {
             let event = tokio::select! {
                 () = active.ending.cancelled() => break,
@@ -77,7 +78,7 @@ impl Conductor {
                 Ok(ProviderEvent::Call { id, name, arguments })
                     if seen.insert(crypto::digest(["call", &id])) =>
                 {
-                    let request = match running.len() > MAX_OPEN_CALLS {
+                    let request = match running.len() >= MAX_OPEN_CALLS {
                         true => Err(Error::new(ErrorKind::Overloaded, "too many calls are open")),
                         false => toolset.request(&name, &arguments),
                     };
@@ -100,7 +101,7 @@ impl Conductor {
         let partial = lock(&active.turns).close(usize::MAX);
         partial.into_iter().for_each(|turn| active.show(turn));
         scribe.is_last_call.cancel();
-        running.join_all().await;
+        let _ = join(running.join_all(), work).await;
     }
 }
 

@@ -241,7 +241,7 @@ impl Remote {
                 return Ok(());
             }
             attempts = if events.last_id == position { attempts + 1 } else { 0 };
-            if self.session.is_none() || events.last_id.is_none() || attempts > MAX_RESUMES {
+            if self.session.is_none() || events.last_id.is_none() || attempts >= MAX_RESUMES {
                 return Err(interrupted(&format!("{} broke off its reply", self.shown())));
             }
             sleep(events.retry.unwrap_or(FIRST_RETRY).min(PATIENCE)).await;

@@ -48,6 +48,8 @@ impl Transport for Stdio {
             match ready!(self.lines.poll_line(cx)).ok_or(Disconnect::Closed)? {
                 Ok(line) => sift(line, &mut |piece| match piece {
                     Piece::Message(message) => self.found.push_back(Inbound::Message(message, None)),
+                    // The server died in the middle of it, which is what its call is to hear.
+                    Piece::Broken(_) if self.lines.is_at_end() => {}
                     Piece::Broken(invalid) => self.found.extend(failure(&invalid, ErrorKind::Protocol)),
                     Piece::Noise(text) => (self.log)(&text),
                 }),

@@ -11,6 +11,8 @@ use crate::ledger::store::{Millis, Row, millis, params, span};
 use crate::model::limits::MAX_RUNS;
 use crate::model::*;
 
+/// Of a call: it has not run, and nobody has answered anything for it. It may have been started and given back.
+const FRESH: &str = "deaths = 0 AND NOT EXISTS (SELECT 1 FROM receipts WHERE receipts.call = calls.key)";
 /// How long a call is left to the host that its caller is on, where its live events can be seen.
 const HOME_ADVANTAGE: Millis = 1000;
 /// Questions in one call, over all of its runs.
@@ -95,7 +97,8 @@ impl Books<'_> {
         let Some(key) = self.next_to_start(binding, reach)? else { return Ok(None) };
         let call = self.call_row(&key)?;
         let view = (call.get::<i64>("home")? == self.host).then_some(call.get::<i64>("view")? as u64);
-        let is_fresh = call.get::<Option<String>>("approver")?.is_none() && call.get::<i64>("fence")? == 0;
+        let is_fresh =
+            self.row(&format!("SELECT key FROM calls WHERE key = ?1 AND {FRESH}"), params![key])?.is_some();
         Ok(Some(Candidate { key, principal: call.get("principal")?, is_fresh, view }))
     }
 
@@ -103,10 +106,8 @@ impl Books<'_> {
     /// Returns the keys of its others that have waited for a while.
     pub(crate) fn decline(&self, binding: &str, why: &Error) -> Result<Vec<String>, Error> {
         let own = "SELECT key AS value FROM calls WHERE state = 'ready' AND binding = ?1 AND home = ?2";
-        let fresh = self.values::<String>(
-            &format!("{own} AND approver IS NULL AND fence = 0 LIMIT 200"),
-            params![binding, self.host],
-        )?;
+        let fresh =
+            self.values::<String>(&format!("{own} AND {FRESH} LIMIT 200"), params![binding, self.host])?;
         fresh.iter().try_for_each(|key| self.stop(key, why, &why.kind().name()))?;
         self.values(
             &format!("{own} AND updated_at <= ?3 LIMIT 200"),
