@@ -1,12 +1,12 @@
 import { create, fromBinary, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import { type HostFrame, HostFrameSchema, ToolFrameSchema } from "./gen/wire_pb.js";
+import { decodeRequest, SKIP_UNKNOWN, view } from "./request.js";
 
 export type Body = NonNullable<MessageInitShape<typeof ToolFrameSchema>["body"]>;
 
 const PREFIX = 4;
 const CALL_TAG = 0x08;
 const RESULT_TAG = 0x1a;
-const SKIP_UNKNOWN = { readUnknownFields: false };
 
 export function encodeFrame(call: bigint, body: Body): Buffer {
   const message = toBinary(ToolFrameSchema, create(ToolFrameSchema, { call, body }));
@@ -53,9 +53,11 @@ export class FrameReader {
       if (length > limit) throw new RangeError(`a frame of ${length} bytes is over the limit of ${limit}`);
       this.#needed = PREFIX + length;
       if (data.length - at < this.#needed) break;
-      const message = new Uint8Array(data.buffer, data.byteOffset + at + PREFIX, length);
+      const start = at + PREFIX;
       at += this.#needed;
-      receive(fromBinary(HostFrameSchema, message, SKIP_UNKNOWN));
+      receive(
+        decodeRequest(data, start, at) ?? fromBinary(HostFrameSchema, view(data, start, at), SKIP_UNKNOWN),
+      );
     }
     this.#held = data.length - at;
     this.#pieces = this.#held === 0 ? [] : [data.subarray(at)];

@@ -2,15 +2,23 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { Writable } from "node:stream";
 import { test } from "node:test";
-import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
+import { create, fromBinary, fromJson, type JsonValue, toBinary, toJson } from "@bufbuild/protobuf";
 import { Channel } from "../src/channel.js";
 import { encodeFrame, encodeResult, FrameReader } from "../src/frames.js";
-import { HostFrameSchema, ToolFrameSchema } from "../src/gen/wire_pb.js";
+import { type HostFrame, HostFrameSchema, Method, ToolFrameSchema } from "../src/gen/wire_pb.js";
+import { decodeRequest } from "../src/request.js";
 
 const golden: { name: string; from: string; hex: string; message: JsonValue }[] = JSON.parse(
   readFileSync(new URL("../../../proto/golden.json", import.meta.url), "utf8"),
 );
 const framed = (hex: string) => (hex.length / 2).toString(16).padStart(8, "0") + hex;
+
+/** The library sees only own properties, and a request's caller may be behind a getter. */
+function asJson(frame: HostFrame): JsonValue {
+  if (frame.body.case !== "request") return toJson(HostFrameSchema, frame);
+  const value = { ...frame.body.value, caller: frame.body.value.caller };
+  return toJson(HostFrameSchema, { ...frame, body: { case: "request", value } });
+}
 
 for (const { name, hex, message } of golden.filter(({ from }) => from === "tool")) {
   test(`the golden frame "${name}" is encoded`, () => {
@@ -31,13 +39,47 @@ test("the host's golden frames are decoded, however the reads cut them", () => {
     const reader = new FrameReader();
     const got: JsonValue[] = [];
     for (let at = 0; at < data.length; at += size) {
-      reader.read(data.subarray(at, at + size), 1024, (frame) => got.push(toJson(HostFrameSchema, frame)));
+      reader.read(data.subarray(at, at + size), 1024, (frame) => got.push(asJson(frame)));
     }
     assert.deepEqual(
       got,
       frames.map(({ message }) => message),
     );
   }
+});
+
+test("the short cut for requests agrees with the library, on damaged frames too", () => {
+  const read = (decode: () => HostFrame | undefined) => {
+    try {
+      const frame = decode();
+      return frame && asJson(frame);
+    } catch {
+      return undefined;
+    }
+  };
+  let taken = 0;
+  for (const call of [1n, 128n, 2n ** 49n - 1n, 2n ** 53n + 1n]) {
+    const value = {
+      method: Method.CALL_TOOL,
+      name: "é",
+      arguments: new Uint8Array(130),
+      caller: { principal: "p" },
+    };
+    const whole = toBinary(
+      HostFrameSchema,
+      create(HostFrameSchema, { call, body: { case: "request", value } }),
+    );
+    const cuts = [...whole.keys()].map((at) => Buffer.from(whole.subarray(0, at + 1)));
+    const dents = [...whole.keys()].map((at) => Buffer.from(whole.with(at, 0x12)));
+    for (const data of [...cuts, ...dents]) {
+      const general = read(() => fromBinary(HostFrameSchema, data));
+      const quick = read(() => decodeRequest(data, 0, data.length));
+      if (quick && general) assert.deepEqual(quick, general);
+      if (quick) taken++;
+    }
+    assert.equal(Boolean(decodeRequest(Buffer.from(whole), 0, whole.length)), call < 2n ** 49n);
+  }
+  assert.ok(taken > 300);
 });
 
 test("the short cut for results agrees with the library where varints grow", () => {
