@@ -53,6 +53,8 @@ mod mcp;
 mod model;
 mod process;
 mod programs;
+#[cfg(test)]
+mod props;
 mod sandbox;
 #[cfg(feature = "http")]
 mod sse;

@@ -65,6 +65,7 @@ impl EventReader {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn events_are_the_same_wherever_the_stream_is_cut() {
@@ -77,6 +78,40 @@ mod tests {
                 (reader.last_id.as_deref(), reader.retry),
                 (Some("7"), Some(Duration::from_millis(50)))
             );
+        }
+    }
+
+    /// Each as the lines of its data.
+    fn events() -> impl Strategy<Value = Vec<Vec<String>>> {
+        some(some("[a:é][a: ]{0,5}", 3), 5)
+    }
+
+    fn line_ends() -> impl Strategy<Value = &'static str> {
+        one_of("\n|\r|\r\n")
+    }
+
+    /// The events from `first` on, each with its position as its id.
+    fn written(events: &[Vec<String>], first: usize, end: &str) -> Vec<u8> {
+        let event = |(id, lines): (usize, &Vec<String>)| {
+            let data: String = lines.iter().map(|line| format!("data:{line}\n: comment\n")).collect();
+            format!("event: message\nid: {id}\n{data}\n").replace('\n', end).into_bytes()
+        };
+        events.iter().enumerate().skip(first).flat_map(event).collect()
+    }
+
+    fn data_of(events: &[Vec<String>]) -> Vec<String> {
+        events.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n").collect()
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn events_come_out_as_they_went_in(events in events(), end in line_ends(), cuts in cuts()) {
+            let (stream, mut reader) = (written(&events, 0, end), EventReader::default());
+            let found: Vec<_> = cuts.of(&stream).into_iter().flat_map(|piece| reader.push(piece)).collect();
+            prop_assert_eq!(found, data_of(&events));
+            prop_assert_eq!(reader.held(), 0);
         }
     }
 }

@@ -167,6 +167,8 @@ mod tests {
     use insta::assert_snapshot;
 
     use super::*;
+    use crate::props::*;
+    use serde_json::Value;
 
     fn joined(kind: StreamKind, mime_type: &str, uri: Option<&str>, bytes: &[u8], failure: &str) -> String {
         let header = StreamHeader { kind, mime_type: mime_type.into(), resource: uri.map(Into::into) };
@@ -204,5 +206,37 @@ mod tests {
         assert_snapshot!(refusal(b"[]"), @"the result is not a JSON object");
         assert_snapshot!(refusal(b"{\"a\":"), @"the streamed result is broken: invalid JSON: the text ends too soon");
         assert_snapshot!(refusal(b"{},\"id\":7"), @"the streamed result is broken: invalid JSON: unexpected `,` at byte 3");
+    }
+
+    fn assembled(kind: StreamKind, chunks: Vec<&[u8]>) -> Vec<u8> {
+        let (header, mut out) = (StreamHeader { kind, mime_type: String::new(), resource: None }, Vec::new());
+        let mut assembler = Assembler::begin(&header, &mut out);
+        chunks.into_iter().for_each(|chunk| assembler.push(chunk, &mut out).unwrap());
+        assembler.finish(&StreamEnd::default(), &mut out).unwrap();
+        out
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn text_and_bytes_arrive_whole(
+            bytes in spliced(b"a|\"|\\|\n|\0|\xff|\xf0\x9f|\x98\x80", 20),
+            cuts in cuts(),
+        ) {
+            let block = |kind| -> Value {
+                let mut result: Value = serde_json::from_slice(&assembled(kind, cuts.of(&bytes))).unwrap();
+                result["content"][0].take()
+            };
+            prop_assert_eq!(&block(StreamKind::Text)["text"], &*String::from_utf8_lossy(&bytes));
+            prop_assert_eq!(&block(StreamKind::Binary)["resource"]["blob"], &BASE64.encode(&bytes));
+        }
+
+        #[test]
+        fn json_arrives_as_if_it_were_parsed_whole(value in values(), cuts in cuts()) {
+            let text = format!("\n {{\"broken\": \"\\ud800\",\r\n\"value\": {value:#}}}");
+            let joined = assembled(StreamKind::Json, cuts.of(text.as_bytes()));
+            prop_assert_eq!(joined, Json::parse(text)?.bytes().to_vec());
+        }
     }
 }

@@ -164,6 +164,8 @@ impl<T> Drop for Receiver<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
+    use futures_util::FutureExt;
 
     #[tokio::test]
     async fn a_full_mailbox_drops_offers_and_holds_up_patient_senders() {
@@ -188,5 +190,49 @@ mod tests {
         tokio::join!(sender.room(), async { drop(receiver) });
         sender.send((), CAPACITY);
         assert!(sender.has_room());
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_mailbox_is_a_queue_that_is_full_by_weight(
+            steps in some((one_of("send|merge|offer|take|take"), 0..CAPACITY / 2), 40),
+        ) {
+            // An item is the list of the sizes that went into it.
+            let (sender, mut receiver) = mailbox::<Vec<usize>>();
+            let (mut queue, mut dropped) = (VecDeque::<Vec<usize>>::new(), 0);
+            let has_room = |queue: &VecDeque<Vec<usize>>| {
+                queue.iter().flatten().sum::<usize>() + queue.len() * ITEM_OVERHEAD < CAPACITY
+            };
+            let mut waiting = None;
+            for (step, size) in steps {
+                match step {
+                    "send" => {
+                        sender.send(vec![size], size);
+                        queue.push_back(vec![size]);
+                    }
+                    "merge" => {
+                        sender.send_merging(vec![size], size, |last, item| {
+                            last.extend(item);
+                            None
+                        });
+                        let last = queue.pop_back().unwrap_or_default();
+                        queue.push_back([last, vec![size]].concat());
+                    }
+                    "offer" => {
+                        let fits = has_room(&queue);
+                        prop_assert_eq!(sender.offer(vec![size], size, 0), fits);
+                        queue.extend(fits.then(|| vec![size]));
+                        dropped += u64::from(!fits);
+                    }
+                    _ => prop_assert_eq!(receiver.try_recv(), queue.pop_front()),
+                }
+                let room = waiting.get_or_insert_with(|| Box::pin(sender.room()));
+                let is_let_in = room.now_or_never().is_some();
+                prop_assert_eq!((is_let_in, receiver.dropped()), (has_room(&queue), dropped));
+                waiting.take_if(|_| is_let_in);
+            }
+        }
     }
 }

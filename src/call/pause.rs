@@ -224,3 +224,49 @@ impl fmt::Debug for Pause {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn first_answers_count_and_the_call_resumes_once(
+            count in 1..4_usize,
+            steps in some((0..4_usize, 0..3), 12),
+            closes_at in 0..20_usize,
+        ) {
+            let request = |at: usize| {
+                InputRequest { key: at.to_string(), kind: InputKind::Roots, params: Json::EMPTY_OBJECT }
+            };
+            let (resume, resumed) = std::sync::mpsc::channel();
+            let resume = move |answers| resume.send(answers).unwrap();
+            let (pause, open) = Pause::open((0..count).map(request).collect(), SystemTime::now(), resume);
+            let (mut open, mut firsts, mut answers) = (Some(open), vec![None; count], None);
+            // The word 0 is a refusal.
+            let result = |word: i32| (word > 0).then(|| Json::from(serde_json::json!({ "word": word })));
+            for (step, (at, word)) in steps.into_iter().enumerate() {
+                open.take_if(|_| step == closes_at);
+                let expected = match firsts.get_mut(at) {
+                    None => Err(ErrorKind::NotFound),
+                    Some(None) if open.is_none() => Err(ErrorKind::Expired),
+                    Some(first) => {
+                        (*first.get_or_insert(word) == word).then_some(()).ok_or(ErrorKind::AlreadyAnswered)
+                    }
+                };
+                let key = at.to_string();
+                let found = result(word).map_or_else(|| pause.refuse(&key, ""), |it| pause.answer(&key, it));
+                prop_assert_eq!(found.map_err(|error| error.kind()), expected);
+                answers = answers.or(resumed.try_recv().ok());
+                prop_assert_eq!(answers.is_some(), firsts.iter().all(Option::is_some));
+            }
+            drop(pause);
+            let answers = answers.or(resumed.try_recv().ok()).unwrap();
+            let outcomes: Vec<_> = answers.into_iter().map(|answer| answer.outcome.ok()).collect();
+            prop_assert_eq!(outcomes, Vec::from_iter(firsts.into_iter().map(|first| first.and_then(result))));
+        }
+    }
+}

@@ -184,3 +184,58 @@ impl Fields {
 fn too_many_calls() -> Error {
     failed(format!("it made over {MAX_TOOL_CALLS} tool calls at once"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+    use serde_json::json;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn deltas_join_into_the_answer_that_was_cut_up(
+            words in some("[a \"é]{0,4}", 5),
+            calls in some(some("[a{\"é]{0,4}", 4), 4),
+            numbering in one_of("each|all zero|none"),
+            repeats_head: bool,
+        ) {
+            let mut pieces = Vec::new();
+            for (number, parts) in calls.iter().enumerate() {
+                for (step, part) in [String::new()].iter().chain(parts).enumerate() {
+                    let mut piece = json!({ "function": { "arguments": part } });
+                    if numbering != "none" {
+                        piece["index"] = json!(if numbering == "each" { number } else { 0 });
+                    }
+                    if step == 0 || repeats_head {
+                        piece["id"] = json!(format!("id{number}"));
+                        piece["function"]["name"] = json!("tool");
+                    }
+                    pieces.push((step, piece));
+                }
+            }
+            // Only calls with numbers of their own can take turns.
+            pieces.sort_by_key(|(step, _)| if numbering == "each" { *step } else { 0 });
+
+            let mut draft = Draft::default();
+            for word in &words {
+                draft.add(&json!({ "role": "assistant", "content": word, "notes": [word] }).into())?;
+            }
+            for (_, piece) in pieces {
+                draft.add(&json!({ "content": null, "tool_calls": [piece] }).into())?;
+            }
+            let whole = draft.finish()?;
+            prop_assert_eq!(whole.message.get_text("content").unwrap_or_default(), words.concat());
+            let notes = whole.message.get("notes").unwrap_or(Json::EMPTY_LIST);
+            prop_assert_eq!(notes.decode::<Vec<String>>()?, words);
+            prop_assert_eq!(whole.calls.len(), calls.len());
+            for (number, (call, parts)) in whole.calls.iter().zip(calls).enumerate() {
+                let function = json!({ "name": "tool", "arguments": parts.concat() });
+                let id = format!("id{number}");
+                let expected = json!({ "id": id, "type": "function", "function": function });
+                prop_assert_eq!(call.0.decode::<Value>()?, expected);
+            }
+        }
+    }
+}

@@ -138,6 +138,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::props::*;
 
     fn typed(words: &[&str]) -> String {
         let schema = json!({
@@ -173,6 +174,26 @@ mod tests {
             (&["zip=1", "zip=2"], "`zip` is given twice, and does not take a list"),
         ] {
             assert_eq!(typed(words), expected);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases(128))]
+
+        #[test]
+        fn a_value_of_the_right_type_is_taken_as_typed(
+            zip in r#"true|null|[0-9]{1,3}|\[1\]|[ -~é]{0,9}"#,
+            count: Option<i64>,
+            dry: bool,
+            ids in prop::collection::vec(any::<i64>(), 1..4),
+            other in values().prop_map(|value| json!([value])),
+        ) {
+            let count = json!(count);
+            let mut words = vec![format!("zip={zip}"), format!("count={count}"), format!("dry={dry}")];
+            words.extend(ids.iter().map(|id| format!("ids={id}")).chain([format!("other={other}")]));
+            let found = typed(&words.iter().map(String::as_str).collect::<Vec<_>>());
+            let expected = json!({ "zip": zip, "count": count, "dry": dry, "ids": ids, "other": other });
+            prop_assert_eq!(serde_json::from_str::<serde_json::Value>(&found)?, expected);
         }
     }
 }

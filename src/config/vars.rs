@@ -73,6 +73,7 @@ pub(super) fn lookup(name: &str, folder: &Path) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     fn expanded(text: &str) -> Result<String, Unset> {
         let values = [("HOME", "/home/u"), ("KEY", "${HOME}"), ("EMPTY", "")];
@@ -92,5 +93,41 @@ mod tests {
             assert_eq!(expanded(text).unwrap(), expected);
         }
         assert_eq!(expanded("${GONE}"), Err(Unset("GONE".into())));
+    }
+
+    /// As written, and as expanded.
+    fn texts() -> impl Strategy<Value = (String, String)> {
+        let parts = [
+            ("a:-é", "a:-é"),
+            ("$x", "$x"),
+            ("{}", "{}"),
+            ("$${KEY}", "${KEY}"),
+            ("${KEY}", "${HOME}"),
+            ("${EMPTY}", ""),
+        ];
+        let part = select(parts.to_vec()).prop_map(|(text, meaning)| (text.to_owned(), meaning.to_owned()));
+        part.prop_recursive(4, 16, 4, |inner| {
+            let with_default = |(name, (text, meaning))| {
+                (format!("${{{name}:-{text}}}"), if name == "HOME" { "/home/u".to_owned() } else { meaning })
+            };
+            prop_oneof![
+                some(inner.clone(), 4).prop_map(|parts| parts.into_iter().unzip()),
+                (one_of("HOME|EMPTY|GONE"), inner).prop_map(with_default),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_text_expands_to_what_its_parts_mean((text, meaning) in texts()) {
+            prop_assert_eq!(expanded(&text), Ok(meaning));
+        }
+
+        #[test]
+        fn any_text_can_be_escaped(text in "[a${}:-]{0,12}") {
+            prop_assert_eq!(expanded(&text.replace("${", "$${")), Ok(text));
+        }
     }
 }

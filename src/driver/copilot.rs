@@ -237,3 +237,30 @@ fn next_frame(incoming: &mut BytesMut) -> Result<Option<Bytes>, Disconnect> {
     incoming.advance(end + 4);
     Ok(Some(incoming.split_to(length).freeze()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn frames_survive_any_cut(
+            bodies in some(spliced(b"{}|\r\n|\r\n\r\n|Content-Length: 1|\xff", 6), 5),
+            header in "(Content-Type: a\r\n)?(Content-Length|content-length): ?N(\r\nOther: 7)?",
+            cuts in cuts(),
+        ) {
+            let head = |body: &[u8]| header.replace('N', &body.len().to_string()) + "\r\n\r\n";
+            let framed = bodies.iter().flat_map(|body| [head(body).as_bytes(), body].concat());
+            let (mut incoming, mut found) = (BytesMut::new(), Vec::new());
+            for piece in cuts.of(&framed.collect::<Vec<u8>>()) {
+                incoming.extend_from_slice(piece);
+                found.extend(std::iter::from_fn(|| next_frame(&mut incoming).ok().unwrap()));
+            }
+            prop_assert_eq!(found, bodies);
+            prop_assert!(incoming.is_empty());
+        }
+    }
+}

@@ -119,7 +119,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
 }
 
 /// Takes one message off the front of `buffer`, if it is all there.
-fn decode<M: Message + Default>(buffer: &mut BytesMut, limit: usize) -> Result<Option<M>, Disconnect> {
+fn decode<M: Message + Default>(
+    buffer: &mut BytesMut,
+    limit: usize,
+) -> Result<Option<M>, Disconnect> {
     let Some(&prefix) = buffer.first_chunk::<PREFIX>() else { return Ok(None) };
     let length = u32::from_be_bytes(prefix) as usize;
     if length > limit {
@@ -175,12 +178,11 @@ fn count_fields(mut message: &[u8], levels: u32) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
+    use crate::props::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(cases(64))]
 
         #[test]
         fn frames_survive_any_cut(sizes in prop::collection::vec(0..3 * READ_SIZE, 1..5), cut in 1..5000_usize) {
@@ -196,6 +198,18 @@ mod tests {
                 }
             }
             prop_assert_eq!(received, sent);
+        }
+
+        #[test]
+        fn fields_are_counted_at_every_level(lists in some(some(any::<u64>(), 5), 9)) {
+            let mut message = Vec::new();
+            for numbers in &lists {
+                let mut inner = Vec::new();
+                prost::encoding::uint64::encode_repeated(1, numbers, &mut inner);
+                prost::encoding::bytes::encode(2, &inner, &mut message);
+            }
+            prop_assert_eq!(count_fields(&message, 0), lists.len());
+            prop_assert_eq!(count_fields(&message, 4), lists.len() + lists.concat().len());
         }
     }
 }

@@ -54,11 +54,13 @@ pub(crate) fn own_arguments(tool: &Tool, arguments: Json) -> Json {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
+    use crate::props::*;
+    use serde_json::{Value, json};
 
     proptest! {
+        #![proptest_config(cases(256))]
+
         #[test]
         fn any_name_is_accepted_and_cannot_be_posed_as(name in r"[a-z_.0-9 é-]{1,80}") {
             let exported = tool_name(&name);
@@ -67,6 +69,15 @@ mod tests {
             prop_assert!(exported.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)));
             prop_assert_eq!(exported != name, is_altered(&exported));
             prop_assert_eq!(tool_name(&exported) == exported, exported == name);
+        }
+
+        #[test]
+        fn arguments_get_their_own_names_back(names in some("[a. é]{0,3}|a-0{12}|a{64,66}", 4)) {
+            let own: Value = names.into_iter().map(|name| (name, json!({}))).collect();
+            let schema = json!({ "type": "object", "properties": own });
+            let tool = Tool::parse(json!({ "name": "t", "inputSchema": schema }).into())?;
+            let exported = schema::adapt(tool.input_schema(), Dialect::ANTHROPIC).get("properties").unwrap();
+            prop_assert_eq!(own_arguments(&tool, exported).decode::<Value>()?, own);
         }
     }
 }

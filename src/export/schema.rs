@@ -253,3 +253,68 @@ fn flatten(mut schema: Table) -> Table {
     schema.retain(|key| !NOT_AT_THE_ROOT.contains(&key));
     schema
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+    use serde_json::{Value, json};
+
+    fn schemas() -> impl Strategy<Value = Value> {
+        let leaves = vec![
+            json!(true),
+            json!({ "type": "string" }),
+            json!({ "type": ["array", "null"] }),
+            json!({ "type": "integer", "multipleOf": 2 }),
+            json!({ "const": 1 }),
+            json!({ "required": ["a"] }),
+            json!({ "$ref": "#" }),
+            json!({ "$ref": "#/$defs/D" }),
+        ];
+        select(leaves).prop_recursive(3, 12, 2, |inner| {
+            (0..7, inner.clone(), inner).prop_map(|(form, a, b)| match form {
+                0 => json!({ "type": "object", "properties": { "a": a, "b": b } }),
+                1 => json!({ "type": "array", "items": a }),
+                2 => json!({ "properties": { "a": a }, "additionalProperties": b }),
+                3 => json!({ "not": a }),
+                4 => json!({ "anyOf": [a, b] }),
+                5 => json!({ "oneOf": [a, b] }),
+                _ => json!({ "allOf": [a, b] }),
+            })
+        })
+    }
+
+    proptest! {
+        #![proptest_config(cases(128))]
+
+        #[test]
+        fn an_adapted_schema_is_in_its_dialect_and_no_stricter(
+            [property, definition] in [schemas(), schemas()],
+            is_plain: bool,
+        ) {
+            let schema = json!({
+                "type": "object",
+                "properties": { "a": property },
+                "$defs": { "D": { "properties": { "a": definition }, "items": { "type": "integer" } } },
+            });
+            let dialect = if is_plain { Dialect::GEMINI } else { Dialect::OPENAI };
+            let adapted = adapt(&schema.clone().into(), dialect);
+            let banned = ["$ref", "$defs", "allOf", "const", "multipleOf"];
+            for keyword in &banned[..if is_plain { 5 } else { 3 }] {
+                prop_assert!(!adapted.as_str().contains(keyword), "{}", adapted);
+            }
+            prop_assert_eq!(adapted.duplicate_key(), None);
+
+            let before = jsonschema::validator_for(&schema).unwrap();
+            let after = jsonschema::validator_for(&adapted.decode()?).unwrap();
+            let mut samples = vec![json!(null), json!(1), json!(2), json!("x"), json!([]), json!({})];
+            for at in 0..24 {
+                let part = samples[at].clone();
+                samples.extend([json!([part]), json!({ "a": part }), json!({ "b": part })]);
+            }
+            for value in samples.iter().map(|sample| json!({ "a": sample })) {
+                prop_assert!(!before.is_valid(&value) || after.is_valid(&value), "{} {}", adapted, value);
+            }
+        }
+    }
+}

@@ -94,3 +94,68 @@ fn aliases(index: &Index, tool: &Listed<Tool>) -> impl Iterator<Item = String> +
     let owner = &index.members[tool.member];
     [owner.qualified(&tool.own_name), format!("{}{}", owner.config.prefix, tool.own_name)].into_iter()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::CatalogBuilder;
+    use crate::props::*;
+    use crate::{Manager, ServerConfig};
+    use serde_json::json;
+    use std::sync::Arc;
+
+    /// A server that is never started, with one tool that is shown and one that is hidden.
+    fn member(name: &str) -> Member {
+        let mut catalog = CatalogBuilder::default();
+        for hidden in [false, true] {
+            let definition =
+                json!({ "name": format!("{name}_{hidden}"), "inputSchema": { "type": "object" } });
+            let mut tool = Tool::parse(definition.into()).unwrap();
+            tool.hidden = hidden;
+            catalog.tool(Ok(tool));
+        }
+        let server = Manager::new(ServerConfig::named(name)).server().clone();
+        Member { config: server.config(), server, catalog: Some(Arc::new(catalog.build(String::new()))) }
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn the_last_word_on_a_tool_counts_within_the_owners_fence(
+            // The servers are 0 and 1, and the owner is 2.
+            steps in some((0..3_usize, 0..4_usize, any::<[bool; 4]>()), 12),
+        ) {
+            let runtime = runtime();
+            let _inside = runtime.enter();
+            let index = Index::build(vec![member("a"), member("b")]);
+            let tools: Vec<_> = index.tools.iter().collect();
+            let mut rules = Rules::default();
+            let (mut shown, mut permitted) = ([true, false, true, false], [true; 4]);
+            for (actor, kind, is_named) in steps {
+                let named = tools.iter().zip(is_named).filter(|(_, is_named)| *is_named);
+                let names = named.map(|(tool, _)| if actor == 2 { tool.item.name() } else { &tool.own_name });
+                let kinds = [Visibility::Enable, Visibility::Disable, Visibility::Allow, Visibility::Block];
+                let change = kinds[kind](names.map(str::to_owned).collect());
+                for (at, tool) in tools.iter().enumerate() {
+                    match (&change, is_named[at]) {
+                        _ if actor != 2 && actor != tool.member => {}
+                        (Visibility::Enable(_), is_named) => shown[at] |= is_named,
+                        (Visibility::Disable(_), is_named) => shown[at] &= !is_named,
+                        (Visibility::Allow(_), is_named) if actor == 2 => permitted[at] = is_named,
+                        (Visibility::Block(_), is_named) if actor == 2 => permitted[at] = !is_named,
+                        (Visibility::Allow(_), is_named) => shown[at] = is_named,
+                        (Visibility::Block(_), is_named) => shown[at] = !is_named && !tool.item.is_hidden(),
+                    }
+                }
+                match index.members.get(actor) {
+                    Some(server) => _ = rules.change_as_server(&index, server, &change),
+                    None => rules.change_as_owner(change),
+                }
+                for (at, tool) in tools.iter().enumerate() {
+                    prop_assert_eq!(rules.shows(&index, tool), shown[at] && permitted[at]);
+                }
+            }
+        }
+    }
+}

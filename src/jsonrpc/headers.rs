@@ -72,6 +72,7 @@ fn wrapped(value: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn any_text_survives_a_header() {
@@ -80,6 +81,18 @@ mod tests {
             let encoded = encode(text);
             assert!(encoded.bytes().all(|byte| byte.is_ascii_graphic()), "{encoded}");
             assert_eq!(decode(&encoded).unwrap(), text);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_value_is_safe_in_a_header_and_comes_back(text in r"(=\?base64\?)?[ -~\t\r\né]{0,6}(\?=)?") {
+            let encoded = encode(&text);
+            prop_assert_eq!(encoded.trim(), &encoded);
+            prop_assert!(encoded.bytes().all(|byte| matches!(byte, b' '..=b'~')));
+            prop_assert_eq!(decode(&encoded), Some(text));
         }
     }
 }

@@ -86,6 +86,8 @@ mod tests {
     use tokio::io::AsyncWriteExt;
 
     use super::*;
+    use crate::props::*;
+    use std::task::Waker;
 
     #[tokio::test]
     async fn a_long_line_costs_only_itself() {
@@ -104,6 +106,29 @@ mod tests {
                 ));
             }
             assert_eq!(seen, ["a", "Some(9)", &"b".repeat(50), "None", "last"]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn lines_are_those_of_the_whole_text(
+            text in spliced(b"a|long word| |\r|\n|\n|\xff", 40),
+            limit in 1..30_usize,
+            cuts in cuts(),
+        ) {
+            let lines = text.split(|&byte| byte == b'\n');
+            let expected = lines.map(|line| (line.len() <= limit).then(|| line.trim_ascii().to_vec()));
+            let expected: Vec<_> = expected.filter(|line| *line != Some(Vec::new())).collect();
+
+            let pieces = futures_util::stream::iter(cuts.of(&text).into_iter().map(std::io::Result::Ok));
+            let mut reader = LineReader::new(tokio_util::io::StreamReader::new(pieces), limit);
+            let mut found = Vec::new();
+            while let Poll::Ready(Some(line)) = reader.poll_line(&mut Context::from_waker(Waker::noop())) {
+                found.push(line.ok().map(Vec::from));
+            }
+            prop_assert_eq!(found, expected);
         }
     }
 }

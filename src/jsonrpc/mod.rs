@@ -130,6 +130,8 @@ pub(crate) fn response_opening(id: &Json) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
+    use serde_json::json;
 
     fn refusal(text: &'static str) -> (Option<String>, bool, i32) {
         let Invalid { id, is_response, fault } = Message::parse(text.into()).unwrap_err();
@@ -148,5 +150,46 @@ mod tests {
         assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":{},"method":"m"}"#), (None, false, -32600));
         assert_eq!(refusal(r#"{"jsonrpc":"2.0","id":null,"method":"m"}"#), (None, false, -32600));
         assert_eq!(refusal("Server listening"), (None, false, -32700));
+    }
+
+    fn ids() -> impl Strategy<Value = Json> {
+        let text = r#"[a"\\{}\[,:é]{0,9}"#.prop_map(|id| Json::string(&id));
+        prop_oneof![any::<i64>().prop_map(|id| Json::from(json!(id))), text]
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn what_is_written_is_read_back(id in ids(), method in ".{0,9}", value in values(), code: i32) {
+            let params = Json::from(json!({ "id": value }));
+            let read = |json: Json| Message::parse(json.bytes().clone()).unwrap();
+            let fault = Fault { code, message: method.clone(), data: Some(params.clone()) };
+            for outcome in [Ok(Json::from(value)), Err(fault)] {
+                let written = response(&id, outcome.as_ref());
+                prop_assert_eq!(read(written), Message::Response { id: id.clone(), outcome });
+            }
+            let (asked, told) = (read(request(&id, &method, &params)), read(notification(&method, &params)));
+            prop_assert_eq!(asked, Message::Request { id, method: method.clone(), params: params.clone() });
+            prop_assert_eq!(told, Message::Notification { method, params });
+        }
+
+        #[test]
+        fn an_id_is_salvaged_from_any_place(
+            id in ids(),
+            value in values(),
+            key in one_of("method|result|error"),
+            place in 0..3_usize,
+            cuts in cuts(),
+        ) {
+            let decoy = format!(r#""x":{{"id":0,"method":NaN,"y":{value}}}"#);
+            let mut members = vec![decoy, format!(r#""{key}":{value}"#)];
+            members.insert(place, format!(r#" "id" : {id} "#));
+            let mut salvage = Salvage::default();
+            for piece in cuts.of(format!("{{{}}}", members.join(",")).as_bytes()) {
+                salvage.feed(piece);
+            }
+            prop_assert_eq!((salvage.is_response(), salvage.id()), (key != "method", Some(id)));
+        }
     }
 }

@@ -4,21 +4,26 @@ use std::time::Duration;
 
 use super::*;
 use crate::model::*;
+use crate::props::*;
 
-/// Two hosts whose leases lapse at once, and the key of a ready call.
-async fn two_hosts(folder: &Path, may_rerun: bool) -> ([Ledger; 2], String) {
-    let settings = LedgerConfig { lease: Duration::ZERO, ..LedgerConfig::default() };
-    let hosts = [(); 2].map(|()| Ledger::new(Some(folder), settings.clone()));
-    let call = NewCall {
-        name: CallName { principal: "p".into(), session: "s".into(), id: "1".into() },
+fn new_call(key: &str, may_rerun: bool) -> NewCall {
+    NewCall {
+        name: CallName { principal: "p".into(), session: "s".into(), id: key.into() },
         digest: "d".into(),
-        request: Request { idempotency_key: "key".into(), ..Request::tool("t", Json::EMPTY_OBJECT) },
+        request: Request { idempotency_key: key.into(), ..Request::tool("t", Json::EMPTY_OBJECT) },
         target: Target::Hosted { server: "a".into(), binding: "b".into(), may_rerun },
         approval: None,
         patience: Duration::from_secs(3600),
         is_joinable: false,
         view: 0,
-    };
+    }
+}
+
+/// Two hosts whose leases lapse at once, and the key of a ready call.
+async fn two_hosts(folder: &Path, may_rerun: bool) -> ([Ledger; 2], String) {
+    let settings = LedgerConfig { lease: Duration::ZERO, ..LedgerConfig::default() };
+    let hosts = [(); 2].map(|()| Ledger::new(Some(folder), settings.clone()));
+    let call = new_call("key", may_rerun);
     let key = hosts[0].write(move |books| books.open(&call)).await.unwrap();
     (hosts, key)
 }
@@ -82,4 +87,92 @@ async fn refused_work_changes_nothing_and_spares_its_batch() {
     let (refused, accepted) = tokio::join!(refused, host.write(|books| books.open_session("p", "s", None)));
     assert!(refused.is_err() && accepted.is_ok());
     assert_eq!(record(&host, key).await.state, CallState::Running);
+}
+
+/// Takes a call through `steps`, beside a model of it. Each step picks one of the fences or receipts so far.
+fn live_through(books: &Books<'_>, call: &NewCall, steps: Vec<(&str, Pick)>) -> Result<(), TestCaseError> {
+    let key = books.open(call)?;
+    let may_rerun = matches!(call.target, Target::Hosted { may_rerun: true, .. });
+    let operator = Actor { name: "o".into(), is_operator: true, is_voice_owner: false };
+    let question = InputRequest { key: "q".into(), kind: InputKind::Elicitation, params: Json::EMPTY_OBJECT };
+    let hour = Duration::from_secs(3600);
+
+    let mut receipts: Vec<_> = books.standing(&key)?.open.into_iter().map(|it| (it.id, None)).collect();
+    let (mut fences, mut is_held, mut deaths, mut end) = (Vec::new(), false, 0, None);
+    for (step, pick) in steps {
+        let is_asking = receipts.iter().any(|(_, answer)| answer.is_none());
+        match step {
+            "start" => {
+                let started = books.start(key.clone())?;
+                prop_assert_eq!(started.is_some(), end.is_none() && !is_held && !is_asking);
+                is_held |= started.is_some();
+                fences.extend(started.map(|started| started.fence));
+            }
+            "ask" | "release" | "finish" if !fences.is_empty() => {
+                let at = pick.index(2 * fences.len()).min(fences.len() - 1);
+                let is_valid = end.is_none() && is_held && at == fences.len() - 1;
+                let done = match step {
+                    "ask" => {
+                        let ids = books.ask(&fences[at], std::slice::from_ref(&question), hour);
+                        ids.map(|ids| receipts.extend(ids.into_iter().map(|id| (id, None))))
+                    }
+                    "release" => books.release(&fences[at]).map(|()| is_held = false),
+                    _ => books
+                        .finish(&fences[at], &Ok(Reply::tool_error("")))
+                        .map(|()| end = Some(CallState::Completed)),
+                };
+                prop_assert_eq!(
+                    done.err().map(|error| error.kind()),
+                    (!is_valid).then_some(ErrorKind::Conflict)
+                );
+            }
+            "approve" | "deny" if !receipts.is_empty() => {
+                let at = pick.index(receipts.len());
+                let (id, first) = &mut receipts[at];
+                let refusal = match first {
+                    None if end.is_some() => Some(ErrorKind::Expired),
+                    _ => (*first.get_or_insert(step) != step).then_some(ErrorKind::AlreadyAnswered),
+                };
+                let decision = if step == "deny" { Decision::deny() } else { Decision::approve() };
+                prop_assert_eq!(
+                    books.answer(id, &operator, &decision).err().map(|error| error.kind()),
+                    refusal
+                );
+                if call.approval.is_some() && receipts[0].1 == Some("deny") {
+                    end = Some(CallState::Denied);
+                }
+            }
+            "lapse" => {
+                books.settle(false)?;
+                if std::mem::take(&mut is_held) && end.is_none() {
+                    deaths += u32::from(!is_asking);
+                    end = (!may_rerun || deaths == limits::MAX_RUNS).then_some(CallState::Interrupted);
+                }
+            }
+            "cancel" => {
+                books.cancel(&key)?;
+                end = end.or(Some(CallState::Cancelled));
+            }
+            _ => {}
+        }
+        let open = receipts.iter().filter(|(_, answer)| answer.is_none() && end.is_none()).count();
+        let state = end.unwrap_or(if open > 0 { CallState::Pending } else { CallState::Running });
+        let standing = books.standing(&key)?;
+        prop_assert_eq!((standing.record.state, standing.open.len()), (state, open));
+    }
+    Ok(books.cancel(&key)?)
+}
+
+#[test]
+fn a_call_moves_between_states_as_the_diagram_says() {
+    let (folder, runtime) = (tempfile::tempdir().unwrap(), runtime());
+    let ([host, _], _) = runtime.block_on(two_hosts(folder.path(), false));
+    let often = one_of("start|start|lapse|ask|approve|approve|release");
+    let steps = some((prop_oneof![9 => often, 1 => one_of("finish|deny|cancel")], any::<Pick>()), 40);
+    proptest!(cases(128), |(steps in steps, may_rerun: bool, needs_approval: bool)| {
+        let (key, expiry) = (crypto::hex::<12>(), Duration::from_secs(3600));
+        let approval = needs_approval.then(|| Approval { approvers: vec![OPERATOR.into()], expiry });
+        let call = NewCall { approval, ..new_call(&key, may_rerun) };
+        runtime.block_on(host.write(move |books| Ok(live_through(books, &call, steps))))??;
+    });
 }

@@ -35,6 +35,7 @@ impl Clock {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn waiting_does_not_count_against_working() {
@@ -48,5 +49,25 @@ mod tests {
         assert_eq!(clock.deadline(), at(70));
         clock.set_paused(true, at(65));
         assert_eq!(clock.deadline(), at(105));
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn each_budget_is_spent_in_its_own_state_only(
+            mut left in [0..60_u64, 0..60],
+            spells in some((any::<bool>(), 0..15_u64), 12),
+        ) {
+            let (seconds, mut now) = (Duration::from_secs, Instant::now());
+            let mut clock = Clock::start(seconds(left[0]), seconds(left[1]), now);
+            for (is_paused, length) in spells {
+                clock.set_paused(is_paused, now);
+                let left = &mut left[usize::from(is_paused)];
+                prop_assert_eq!((clock.is_paused(), clock.deadline() - now), (is_paused, seconds(*left)));
+                *left = left.saturating_sub(length);
+                now += seconds(length);
+            }
+        }
     }
 }

@@ -34,6 +34,7 @@ impl Restarts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     const MS: Duration = Duration::from_millis(1);
 
@@ -55,5 +56,31 @@ mod tests {
         let config = ServerConfig::named("s").restart_limit(u32::MAX);
         let mut restarts = Restarts { failures_in_a_row: 90 };
         assert_eq!(restarts.after_failure(MS, &config), Next::Restart(MAX_DELAY));
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn only_the_failures_since_the_last_stable_run_count(
+            limit in 0..12_u32,
+            were_stable in some(prop::bool::weighted(0.1), 40),
+        ) {
+            let config = ServerConfig::named("s").restart_limit(limit);
+            let (mut restarts, mut delays) = (Restarts::default(), Vec::<Duration>::new());
+            for was_stable in were_stable {
+                if was_stable {
+                    delays.clear();
+                }
+                let delay = delays.last().map_or(FIRST_DELAY, |&last| MAX_DELAY.min(2 * last));
+                delays.push(delay);
+                let expected = match delays.len() > limit as usize {
+                    true => Next::CrashLoop(config.restart_cooldown),
+                    false => Next::Restart(delay),
+                };
+                let uptime = if was_stable { STABLE_AFTER } else { STABLE_AFTER - MS };
+                prop_assert_eq!(restarts.after_failure(uptime, &config), expected);
+            }
+        }
     }
 }

@@ -62,3 +62,24 @@ impl fmt::Display for Size {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_size_is_its_number_times_its_unit(
+            (number, shift) in (any::<u64>(), 0..64),
+            (unit, factor) in select(vec![("", 1), (" kb", 1000), ("KiB", 1 << 10), ("GB", 1_000_000_000)]),
+        ) {
+            let number: u64 = number >> shift;
+            let bytes = u64::try_from(u128::from(number) * factor).ok().filter(|&bytes| bytes > 0);
+            prop_assert_eq!(Size::parse(&format!("{number}{unit}")), bytes);
+            prop_assert_eq!(Size::parse(&Size(bytes.unwrap_or(0)).to_string().replace("bytes", "B")), bytes);
+        }
+    }
+}

@@ -116,6 +116,7 @@ impl Globs {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn suggestions_catch_slips_and_not_strangers() {
@@ -131,6 +132,17 @@ mod tests {
         for (label, name) in [("My Tool (2)", "My_Tool_2"), ("__main__", "main"), ("日本", "server")] {
             assert_eq!(to_server_name(label), name);
             assert!(is_server_name(name));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_label_gives_a_server_name_that_gives_itself(label in "[ab_. é-]{0,150}") {
+            let name = to_server_name(&label);
+            prop_assert!(is_server_name(&name));
+            prop_assert_eq!(to_server_name(&name), name);
         }
     }
 }

@@ -165,6 +165,8 @@ fn reach(address: IpAddr) -> Reach {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
+    use std::net::{Ipv4Addr, Ipv6Addr};
 
     #[test]
     fn a_grant_covers_its_name_and_port_and_no_look_alike() {
@@ -239,6 +241,52 @@ mod tests {
             addresses
                 .iter()
                 .for_each(|address| assert_eq!(reach(address.parse().unwrap()), expected, "{address}"));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_grant_covers_by_whole_labels(
+            [granted, wanted] in [r"(a|ba)(\.(a|ba))?", r"(a|ba)(\.(a|ba)){0,2}"],
+            (scheme, ports) in select(vec![("", [80, 443]), ("http://", [80; 2]), ("https://", [443; 2])]),
+            is_wildcard: bool,
+            has_port: bool,
+        ) {
+            let (star, suffix) = (if is_wildcard { "*." } else { "" }, if has_port { ":81" } else { "" });
+            let rule: NetRule = format!("{scheme}{star}{granted}{suffix}").parse()?;
+            let [own, other] = [&granted, &wanted].map(|name| name.split('.').collect::<Vec<_>>());
+            let is_named = other.ends_with(&own) && (other.len() > own.len()) == is_wildcard;
+            let target = Target::parse(&format!("{}.", wanted.to_uppercase())).unwrap();
+            for port in [80, 81, 443] {
+                let is_open = if has_port { port == 81 } else { ports.contains(&port) };
+                prop_assert_eq!(rule.covers(&target, port), is_named && is_open);
+            }
+        }
+
+        #[test]
+        fn an_address_is_read_as_it_is_shown(address: IpAddr, port in 1..=u16::MAX) {
+            let target = Target::Address(address.to_canonical());
+            let shown = format!("{target}:{port}");
+            prop_assert_eq!(Target::with_port(&shown), Some((target.clone(), Some(port))));
+            prop_assert_eq!(Target::with_port(&address.to_string()), Some((target, None)));
+        }
+
+        #[test]
+        fn an_address_reaches_as_far_inside_ipv6(
+            first in select(&[0, 8, 10, 100, 127, 169, 172, 192, 224][..]),
+            second in prop_oneof![any::<u8>(), Just(168), Just(254)],
+            [third, fourth] in any::<[u8; 2]>(),
+        ) {
+            let address = Ipv4Addr::new(first, second, third, fourth);
+            if address.is_private() || address.is_loopback() || address.is_link_local() {
+                prop_assert_ne!(reach(address.into()), Reach::Public);
+            }
+            let bits = u128::from(address.to_bits());
+            for inside in [0xffff << 32 | bits, 0x64_ff9b << 96 | bits, 0x2002 << 112 | bits << 80] {
+                prop_assert_eq!(reach(Ipv6Addr::from_bits(inside).into()), reach(address.into()));
+            }
         }
     }
 }

@@ -161,6 +161,7 @@ impl Lines {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn a_flood_is_counted_and_the_next_second_is_logged() {
@@ -176,5 +177,25 @@ mod tests {
         assert_eq!(seen[..LINES_PER_SECOND], vec!["x"; LINES_PER_SECOND]);
         assert!(seen[LINES_PER_SECOND].starts_with("[skipped 15 bytes"));
         assert_eq!(seen[LINES_PER_SECOND + 1..], ["y".repeat(MAX_LINE), "y".to_owned()]);
+    }
+
+    proptest! {
+        #![proptest_config(cases(64))]
+
+        #[test]
+        fn lines_are_those_of_the_whole_output(
+            lengths in some(prop_oneof![0..9_usize, MAX_LINE - 2..MAX_LINE + 2], 5),
+            cuts in cuts(),
+        ) {
+            let output = lengths.iter().map(|&length| "x".repeat(length)).collect::<Vec<_>>().join("\n");
+            let (sink, seen) = std::sync::mpsc::channel();
+            let mut lines = Lines::new(Arc::new(move |line| sink.send(line.len()).unwrap()));
+            let now = Instant::now();
+            cuts.of(output.as_bytes()).into_iter().for_each(|piece| lines.push(piece, now));
+            lines.finish();
+            let parts = output.split_inclusive('\n').flat_map(|line| line.as_bytes().chunks(MAX_LINE));
+            let expected: Vec<_> = parts.map(|part| part.trim_ascii_end().len()).collect();
+            prop_assert_eq!(Vec::from_iter(seen.try_iter()), expected);
+        }
     }
 }

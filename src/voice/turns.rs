@@ -78,3 +78,59 @@ impl Turns {
 fn is_blank(turn: &Turn) -> bool {
     turn.text.trim().is_empty()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+    use std::collections::HashMap;
+
+    proptest! {
+        #![proptest_config(cases(128))]
+
+        #[test]
+        fn turns_are_committed_once_in_the_order_in_which_they_began(
+            events in some((0..24, one_of("| |a|b "), prop::bool::weighted(0.2), any::<bool>()), 80),
+        ) {
+            let (mut turns, mut committed, mut last_shown) = (Turns::new("v"), Vec::new(), HashMap::new());
+            let mut commit = |turns: &mut Turns| {
+                while let Some(message) = turns.next_to_commit() {
+                    committed.push(message);
+                    turns.remove_first();
+                }
+            };
+            // Each turn's name, its text, and whether it has ended.
+            let mut all: Vec<(i32, String, bool)> = Vec::new();
+            for (name, words, is_final, commits) in events {
+                let at = all.iter().position(|turn| turn.0 == name).unwrap_or_else(|| {
+                    all.push((name, String::new(), false));
+                    all.len() - 1
+                });
+                if !all[at].2 && all.len() - at <= OVERTAKEN_BY {
+                    all[at] = (name, all[at].1.clone() + words, is_final);
+                }
+                let edit = |turn: &mut Turn| {
+                    turn.text += words;
+                    turn.is_final = is_final;
+                };
+                for turn in turns.update(&name.to_string(), Role::User, edit) {
+                    let before = last_shown.insert(turn.id.clone(), turn);
+                    prop_assert!(before.is_none_or(|before| !before.is_final));
+                }
+                if commits {
+                    commit(&mut turns);
+                }
+            }
+            last_shown.extend(turns.close(usize::MAX).into_iter().map(|turn| (turn.id.clone(), turn)));
+            commit(&mut turns);
+
+            let spoken = all.iter().map(|turn| turn.1.trim()).filter(|text| !text.is_empty());
+            prop_assert!(committed.iter().map(|message| &*message.text).eq(spoken));
+            for message in committed {
+                let shown = last_shown.remove(&message.id.unwrap()).unwrap();
+                prop_assert!(shown.is_final && shown.text.trim() == message.text);
+            }
+            prop_assert!(last_shown.is_empty());
+        }
+    }
+}

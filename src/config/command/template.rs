@@ -113,3 +113,39 @@ impl Piece {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    fn written(word: &Word) -> String {
+        let piece = |piece: &Piece| match piece {
+            Piece::Text(text) => escape(text),
+            Piece::Input(name) => format!("{{{name}}}"),
+        };
+        match word {
+            Word::Literal(text) => escape(text),
+            Word::Pattern(pieces) => pieces.iter().map(piece).collect(),
+            Word::Switch { input, text } => format!("{{{input}?{text}}}"),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_word_that_is_accepted_is_read_without_loss(text in r"(a|é|\?|\{|\}|\{a\}|\{\{|\}\}){0,6}") {
+            if let Some(word) = word(&text) {
+                prop_assert_eq!(written(&word), text);
+            }
+        }
+
+        #[test]
+        fn escaped_text_stands_for_itself(before in "[a{}?é]{0,6}", after in "[a{}?é]{0,6}") {
+            prop_assert!(matches!(word(&escape(&before)), Some(Word::Literal(text)) if text == before));
+            let around = word(&format!("{}{{name}}{}", escape(&before), escape(&after))).unwrap();
+            prop_assert_eq!(around.inputs(), ["name"]);
+        }
+    }
+}

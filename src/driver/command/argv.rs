@@ -120,11 +120,11 @@ impl Line<'_> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
     use crate::config::CommandTool;
+    use crate::props::*;
 
     fn filled(exec: &str, arguments: impl Into<Json>) -> Result<Vec<String>, String> {
         let input = json!({ "type": "object", "properties": { "a": {}, "b": {}, "d": { "default": 7 } } });
@@ -173,11 +173,18 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(cases(64))]
 
         #[test]
         fn any_text_stays_one_argument(text in "[^\0]*") {
             prop_assert_eq!(filled("-- {a}", json!({ "a": text })).unwrap(), ["--", &text]);
+        }
+
+        #[test]
+        fn no_values_make_an_option(a in "[x-]{0,2}", b in "[x-]{0,2}", between in "[x-]?") {
+            let whole = format!("{a}{between}{b}");
+            let argv = filled(&format!("{{a}}{between}{{b}}"), json!({ "a": a, "b": b }));
+            prop_assert_eq!(argv.ok(), (!whole.starts_with('-')).then(|| vec![whole]));
         }
     }
 }

@@ -82,6 +82,8 @@ fn noise(text: Bytes, found: &mut impl FnMut(Piece)) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Json;
+    use crate::props::*;
 
     fn sifted(line: &str) -> String {
         let mut pieces = Vec::new();
@@ -111,5 +113,32 @@ mod tests {
                 .starts_with("broken Some(7) | ")
         );
         assert!(sifted(r#"rest of a text"}]},"jsonrpc":"2.0","id":8}"#).starts_with("broken Some(8) | "));
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn each_message_is_found_and_the_rest_is_noise(
+            parts in some((spliced(b"log | 5%|{load: |{\"a\":1} |}|[|\xff", 4), values()), 4),
+            tail in spliced(b"done| |{", 3),
+        ) {
+            let (mut line, mut expected) = (Vec::new(), Vec::new());
+            let stray = |text: &[u8]| {
+                (!text.trim_ascii().is_empty()).then(|| Piece::Noise(text.to_vec().into()))
+            };
+            for (before, result) in parts {
+                let (id, result) = (Json::number(1.0), Json::from(result));
+                line.extend([&before[..], crate::jsonrpc::response(&id, Ok(&result)).bytes()].concat());
+                expected.extend(stray(&before));
+                expected.push(Piece::Message(Message::Response { id, outcome: Ok(result) }));
+            }
+            line.extend(&tail);
+            expected.extend(stray(&tail));
+
+            let mut found = Vec::new();
+            sift(line.into(), &mut |piece| found.push(piece));
+            prop_assert_eq!(found, expected);
+        }
     }
 }

@@ -210,3 +210,71 @@ fn decompress(mut compressed: &[u8], most: u64) -> io::Result<Vec<u8>> {
 fn broken(what: String) -> Error {
     Error::new(ErrorKind::Protocol, what)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+    use prost::Message;
+    use tokio::io::AsyncWriteExt;
+
+    const LIMIT: usize = 20;
+
+    /// A result as raw bytes, or in chunks.
+    fn sent(data: &[u8], is_raw: bool) -> Vec<u8> {
+        let (id, field) = (Bytes::from("1"), Bytes::from("result_json"));
+        let frame = |body| {
+            let frame = wire::Envelope { id: id.clone(), body: Some(body) }.encode_to_vec();
+            [&(frame.len() as u32).to_be_bytes()[..], &frame].concat()
+        };
+        if is_raw {
+            let header = wire::RawHeader { id: id.clone(), field, size: data.len() as u64, ..<_>::default() };
+            return [&frame(Body::RawHeader(header))[..], data].concat();
+        }
+        let chunk = |data: &[u8]| {
+            frame(Body::StreamChunk(wire::StreamChunk {
+                data: data.to_vec().into(),
+                is_last: data.is_empty(),
+            }))
+        };
+        let mut frames = frame(Body::StreamHeader(wire::StreamHeader { field }));
+        frames.extend(data.chunks(7).flat_map(chunk).chain(chunk(&[])));
+        frames
+    }
+
+    proptest! {
+        #![proptest_config(cases(128))]
+
+        #[test]
+        fn a_result_arrives_or_is_refused_and_the_next_is_unharmed(
+            results in some((some(any::<u8>(), 2 * LIMIT), any::<bool>()), 5),
+            cuts in cuts(),
+        ) {
+            let stream: Vec<u8> = results.iter().flat_map(|(data, is_raw)| sent(data, *is_raw)).collect();
+            let found = runtime().block_on(async {
+                let (ours, mut theirs) = UnixStream::pair().unwrap();
+                let mut config = ServerConfig::named("s");
+                config.max_result = LIMIT as u64;
+                let (mut channel, mut found) = (Channel::new(ours, config.into()), Vec::new());
+                let write = async move {
+                    for piece in cuts.of(&stream) {
+                        theirs.write_all(piece).await.unwrap();
+                        tokio::task::yield_now().await;
+                    }
+                };
+                let read = async {
+                    while let Ok(incoming) = std::future::poll_fn(|cx| channel.poll_next(cx)).await {
+                        found.push(match incoming.body {
+                            Ok(Body::CallResult(result)) => Some(result.result_json.to_vec()),
+                            _ => None,
+                        });
+                    }
+                };
+                tokio::join!(write, read);
+                found
+            });
+            let expected = results.into_iter().map(|(data, _)| (data.len() <= LIMIT).then_some(data));
+            prop_assert_eq!(found, expected.collect::<Vec<_>>());
+        }
+    }
+}

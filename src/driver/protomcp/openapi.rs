@@ -70,6 +70,8 @@ fn allow_null(schema: Json) -> Json {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
+    use serde_json::{Value, json};
 
     #[test]
     fn only_keywords_are_rewritten() {
@@ -90,6 +92,41 @@ mod tests {
         ] {
             let nested = |schema| Json::parse(format!(r#"{{"properties":{{"a":{schema}}}}}"#)).unwrap();
             assert_eq!(to_json_schema(&nested(openapi)), nested(expected));
+        }
+    }
+
+    /// In OpenAPI's words, and in JSON Schema's.
+    fn schemas() -> impl Strategy<Value = (Value, Value)> {
+        let same = [json!({ "type": "string" }), json!({ "enum": [1, "a"] }), json!({ "const": 2 })];
+        let mut leaves = same.map(|schema| (schema.clone(), schema)).to_vec();
+        leaves.push((json!({ "minimum": 1, "exclusiveMinimum": true }), json!({ "exclusiveMinimum": 1 })));
+        select(leaves).prop_recursive(4, 12, 2, |inner| {
+            let form = one_of("nullable|nullable|items|anyOf|allOf|oneOf");
+            (form, inner.clone(), inner).prop_map(|(form, mut a, b)| match form {
+                "nullable" => {
+                    a.0["nullable"] = json!(true);
+                    (a.0, json!({ "anyOf": [a.1, { "type": "null" }] }))
+                }
+                "items" => {
+                    (json!({ "type": "array", "items": a.0 }), json!({ "type": "array", "items": a.1 }))
+                }
+                _ => (json!({ form: [a.0, b.0] }), json!({ form: [a.1, b.1] })),
+            })
+        })
+    }
+
+    proptest! {
+        #![proptest_config(cases(128))]
+
+        #[test]
+        fn a_converted_schema_accepts_what_the_original_meant((openapi, meaning) in schemas()) {
+            let converted = convert(openapi.into()).decode()?;
+            let [found, expected] = [converted, meaning].map(|it| jsonschema::validator_for(&it).unwrap());
+            for value in [json!(null), json!(1), json!(2), json!("a")] {
+                for value in [json!([[value]]), json!([value]), value] {
+                    prop_assert_eq!(found.is_valid(&value), expected.is_valid(&value), "{}", value);
+                }
+            }
         }
     }
 }

@@ -359,6 +359,7 @@ fn invalid(message: impl Into<String>) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn templates_match_by_their_fixed_parts() {
@@ -372,6 +373,16 @@ mod tests {
         ] {
             let template = ResourceTemplate { template: template.into(), definition: Json::NULL };
             assert_eq!(template.matches(uri), expected, "{template:?} {uri}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases(1000))]
+
+        #[test]
+        fn a_template_matches_as_a_glob_does(glob in "[aé*]{0,5}", uri in "[aé]{0,6}") {
+            let template = ResourceTemplate { template: glob.replace('*', "{id}"), definition: Json::NULL };
+            prop_assert_eq!(template.matches(&uri), Globs::new([glob]).matches(&uri));
         }
     }
 }

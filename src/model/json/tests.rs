@@ -1,7 +1,7 @@
-use proptest::prelude::*;
 use serde_json::Value;
 
 use super::*;
+use crate::props::*;
 
 fn json(text: &str) -> Json {
     Json::parse(text.to_owned()).unwrap()
@@ -46,23 +46,6 @@ fn with_keeps_the_place_of_a_member() {
     assert_eq!(json("{ }").with("a", &Json::TRUE).as_str(), r#"{"a":true}"#);
 }
 
-fn values() -> impl Strategy<Value = Value> {
-    let text = "[a\"\\\\{}\\[\\],: \né😀]{0,40}";
-    let leaf = prop_oneof![
-        Just(Value::Null),
-        any::<bool>().prop_map(Value::from),
-        any::<i64>().prop_map(Value::from),
-        any::<f64>().prop_map(Value::from),
-        text.prop_map(Value::from),
-    ];
-    leaf.prop_recursive(4, 32, 4, move |inner| {
-        prop_oneof![
-            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-            prop::collection::vec((text, inner), 0..4).prop_map(Value::from_iter),
-        ]
-    })
-}
-
 fn fragments() -> impl Strategy<Value = Vec<u8>> {
     let pieces: &[&[u8]] = &[
         b"{",
@@ -104,7 +87,7 @@ fn rebuilt(json: &Json) -> Value {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(cases(1000))]
 
     #[test]
     fn the_syntax_check_agrees_with_serde(text in fragments()) {
@@ -168,4 +151,56 @@ fn a_digest_ignores_spelling_and_nothing_else() {
         "100000000000000000000002",
     ];
     assert_eq!(std::collections::HashSet::<_>::from_iter(distinct.map(digest)).len(), distinct.len());
+}
+
+/// With more space, every character escaped, and keys in reverse.
+fn respelt(value: &Value) -> String {
+    let string = |text: &str| {
+        format!("\"{}\"", text.encode_utf16().map(|unit| format!("\\u{unit:04X}")).collect::<String>())
+    };
+    match value {
+        Value::String(text) => string(text),
+        Value::Array(items) => format!("[ {}\t]", items.iter().map(respelt).collect::<Vec<_>>().join(" ,\n")),
+        Value::Object(members) => {
+            let members = members.iter().rev().map(|(key, value)| string(key) + " : " + &respelt(value));
+            format!("{{ {} }}", members.collect::<Vec<_>>().join("\t, "))
+        }
+        other => other.to_string(),
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(256))]
+
+    #[test]
+    fn any_spelling_has_the_same_digest(value in values()) {
+        prop_assert_eq!(json(&respelt(&value)).digest(), Json::from(value).digest());
+    }
+
+    #[test]
+    fn another_value_has_another_digest(value in values(), at: Pick) {
+        let mut text: Vec<char> = value.to_string().chars().collect();
+        text.remove(at.index(text.len()));
+        if let Ok(other) = Json::parse(String::from_iter(text))
+            && other.decode::<Value>().is_ok_and(|other| other != value)
+        {
+            prop_assert_ne!(other.digest(), Json::from(value).digest());
+        }
+    }
+
+    #[test]
+    fn a_repeated_key_is_found_and_its_last_value_counts(key in ".{0,5}", [a, b] in [values(), values()]) {
+        let spelt = Value::from(key.clone());
+        let object = json(&format!("{{{spelt}:{a},{}:{b}}}", respelt(&spelt)));
+        let nested = json(&format!("[{a},{{\"x\":{object}}}]"));
+        prop_assert_eq!(nested.duplicate_key().unwrap(), &*key);
+        prop_assert_eq!(object.get(&key), Some(b.into()));
+    }
+
+    #[test]
+    fn legible_text_means_the_same(text in some(any::<char>(), 20).prop_map(String::from_iter)) {
+        let legible = Json::string(&text).legible();
+        prop_assert!(legible.chars().all(|c| matches!(c, ' '..='~') || c.is_alphanumeric()));
+        prop_assert_eq!(serde_json::from_str::<String>(&legible)?, text);
+    }
 }

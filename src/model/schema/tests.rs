@@ -2,6 +2,8 @@ use insta::assert_snapshot;
 use serde_json::json;
 
 use super::*;
+use crate::props::*;
+use std::collections::HashSet;
 
 fn mistakes(arguments: &str) -> String {
     let schema = json!({
@@ -110,4 +112,32 @@ fn references_by_id_anchor_and_to_the_meta_schema_work() {
     let schema = Schema::compile(schema.into()).unwrap();
     assert!(schema.validate(&json!({ "tree": [[]], "b": 1, "schema": { "type": "null" } }).into()).is_ok());
     assert!(schema.validate(&json!({ "tree": [[1]] }).into()).unwrap_err().contains("`tree[0][0]`"));
+}
+
+proptest! {
+    #![proptest_config(cases(256))]
+
+    #[test]
+    fn only_long_chains_and_cycles_on_one_value_are_refused(
+        count in 1..12_usize,
+        gap: Pick,
+        extra in some(any::<(Pick, Pick)>(), 3),
+    ) {
+        let chain = (1..count).filter(|&to| to != gap.index(2 * count)).map(|to| (to - 1, to));
+        let extra = extra.iter().map(|(from, to)| (from.index(count), to.index(count)));
+        let edges: Vec<_> = chain.chain(extra).collect();
+        let definition = |at: usize| {
+            let targets = edges.iter().filter(|edge| edge.0 == at);
+            let parts: Vec<_> = targets.map(|(_, to)| json!({ "$ref": format!("#/$defs/{to}") })).collect();
+            (at.to_string(), json!({ "allOf": parts, "items": { "$ref": "#" } }))
+        };
+        let schema = json!({ "$defs": (0..count).map(definition).collect::<Value>() });
+
+        // A step takes two subschemas, so eight of them make a chain of 17.
+        let mut ends: HashSet<usize> = (0..count).collect();
+        for _ in 0..8 {
+            ends = edges.iter().filter(|edge| ends.contains(&edge.0)).map(|edge| edge.1).collect();
+        }
+        prop_assert_eq!(Shape::of(&schema).is_ok(), ends.is_empty());
+    }
 }

@@ -67,3 +67,35 @@ pub(super) fn unsupported(what: impl fmt::Display) -> Error {
          sandbox = false",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn flags_are_read_in_either_form_up_to_the_first_operand(
+            flags in some(("--?[a-z]{1,3}", "[a=-]{1,4}", any::<bool>()), 4),
+            has_dashes: bool,
+            after in some("[a=-]{1,3}", 3),
+        ) {
+            let mut args = Vec::new();
+            for (flag, value, is_attached) in &flags {
+                let typed = format!("{flag}{}{value}", if *is_attached { '=' } else { ' ' });
+                args.extend(typed.split(' ').map(Into::into));
+            }
+            args.extend(has_dashes.then(|| "--".into()).into_iter().chain(["package".into()]));
+            args.extend(after.iter().map(OsString::from));
+
+            let mut words = Words::new("npx", &args);
+            for (flag, value, _) in flags {
+                prop_assert_eq!((words.flag(), words.value("")?), (Some(flag), value));
+            }
+            prop_assert_eq!((words.flag(), words.operand("")?), (None, "package".to_owned()));
+            prop_assert_eq!(words.rest(), Vec::from_iter(after.iter().map(OsString::from)));
+        }
+    }
+}

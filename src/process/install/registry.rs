@@ -167,6 +167,7 @@ pub(super) fn without_credentials(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn urls_become_grants_and_their_passwords_stay_with_the_download() {
@@ -182,5 +183,33 @@ mod tests {
             registry.variables(false).collect::<Vec<_>>(),
             [("npm_config_registry", "https://a.test/@scope")]
         );
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_url_is_granted_and_shown_without_its_login(
+            scheme in "https?",
+            login in "([a-z]{1,3}(:[a-z0-9%@:]{1,6})?@)?",
+            host in r"[a-z]{1,3}\.test(:81)?",
+            path in "(/[a@/]{0,5})?",
+        ) {
+            let (url, mut registry) = (format!("{scheme}://{login}{host}{path}"), Registry::default());
+            prop_assert_eq!(without_credentials(&url), format!("{scheme}://{host}{path}"));
+            registry.allow(&format!("{url} {url},direct"));
+            prop_assert_eq!(registry.hosts, [format!("{scheme}://{host}")]);
+        }
+
+        #[test]
+        fn ini_values_are_read_back(
+            pairs in some(("[a@:/_]{1,5}", "[a=#;/]{0,5}"), 4),
+            line in r#"([;#] ?a=b\n|\[a\]\n)? ?K ?= ?(V|"V"|'V')\r?\n"#,
+        ) {
+            let lines = pairs.iter().map(|(key, value)| line.replace('K', key).replace('V', value));
+            let text: String = lines.collect();
+            let found = ini_values(&text).map(|(key, value)| (key.to_owned(), value.to_owned()));
+            prop_assert_eq!(found.collect::<Vec<_>>(), pairs);
+        }
     }
 }

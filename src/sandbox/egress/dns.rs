@@ -55,6 +55,7 @@ fn respond(query: &[u8], address_of: impl Fn(Target) -> Option<Ipv4Addr>) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn a_query_is_answered_whole_or_not_at_all() {
@@ -65,5 +66,32 @@ mod tests {
             response.starts_with(b"\x12\x34\x81\x80\0\x01\0\x01") && response.ends_with(&[0, 4, 1, 2, 3, 4])
         );
         assert!((0..query.len()).all(|length| respond(&query[..length], known).is_none()));
+    }
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_response_repeats_its_query_and_has_the_address_if_asked(
+            id: [u8; 2],
+            name in r"([a-zA-Z]{1,63}\.){0,2}(test|TEST|other)",
+            kind in select(&[1_u8, 28][..]),
+            extra in some(any::<u8>(), 12),
+            at: Pick,
+        ) {
+            let labels = name.split('.').flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat());
+            let question: Vec<u8> = labels.chain([0, 0, kind, 0, 1]).collect();
+            let query = [&id[..], &[1, 0, 0, 1, 0, 0, 0, 0, 0, 0], &question].concat();
+            let (asked, is_known) = (Target::Name(name.to_lowercase()), !name.ends_with("other"));
+            let known = |name| (name == asked && is_known).then_some(Ipv4Addr::new(1, 2, 3, 4));
+            prop_assert_eq!(respond(&query[..at.index(query.len())], known), None);
+
+            let response = respond(&[&query[..], &extra].concat(), known).unwrap();
+            let (has_answer, answer) = (is_known && kind == 1, &response[query.len()..]);
+            prop_assert_eq!((&response[..2], &response[HEADER..query.len()]), (&id[..], &question[..]));
+            prop_assert_eq!((response[3] & 15 == 0, response[7]), (is_known, u8::from(has_answer)));
+            let is_right = if has_answer { answer.ends_with(&[0, 4, 1, 2, 3, 4]) } else { answer.is_empty() };
+            prop_assert!(is_right);
+        }
     }
 }

@@ -140,9 +140,8 @@ fn take<'a>(bytes: &mut &'a [u8], prefix: usize) -> Option<&'a [u8]> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
+    use crate::props::*;
 
     #[test]
     fn http_must_name_one_host() {
@@ -165,14 +164,74 @@ mod tests {
         );
     }
 
+    fn sized(prefix: usize, field: &[u8]) -> Vec<u8> {
+        [&(field.len() as u32).to_be_bytes()[4 - prefix..], field].concat()
+    }
+
+    fn naming(names: &[String]) -> Opening {
+        match names {
+            [] => Opening::Nameless,
+            [name] => Opening::Names(Target::Name(name.clone())),
+            _ => Opening::Foreign,
+        }
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(cases(256))]
 
         #[test]
         fn a_hello_of_noise_names_nobody(noise in prop::collection::vec(0..4_u8, 0..80)) {
             let size = noise.len() as u8;
             let record = [&[TLS_HANDSHAKE, 3, 1, 0, size + 4, 1, 0, 0, size][..], &noise].concat();
             prop_assert!(matches!(judge(&record), Some(Opening::Foreign | Opening::Nameless)));
+        }
+
+        #[test]
+        fn a_hello_is_judged_when_whole_by_its_one_name(
+            names in some(r"[a-z]{1,9}\.test", 3),
+            others in some((1..=u16::MAX, some(any::<u8>(), 20)), 4),
+            session in some(any::<u8>(), 33),
+            [place, at] in any::<[Pick; 2]>(),
+        ) {
+            let extension = |kind: u16, data: &[u8]| [&kind.to_be_bytes()[..], &sized(2, data)].concat();
+            let mut extensions: Vec<_> = others.iter().map(|(kind, data)| extension(*kind, data)).collect();
+            for name in &names {
+                let list = sized(2, &[vec![0], sized(2, name.as_bytes())].concat());
+                extensions.insert(place.index(extensions.len() + 1), extension(0, &list));
+            }
+            let choices = vec![0, 2, 0x13, 1, 1, 0];
+            let hello = [vec![3; 34], sized(1, &session), choices, sized(2, &extensions.concat())].concat();
+            let handshake = [vec![1], sized(3, &hello)].concat();
+            let record = [vec![TLS_HANDSHAKE, 3, 1], sized(2, &handshake)].concat();
+            prop_assert_eq!(judge(&record[..at.index(record.len())]), None);
+            prop_assert_eq!(judge(&record), Some(naming(&names)));
+        }
+
+        #[test]
+        fn a_head_is_judged_when_whole_by_its_one_host(
+            names in some(r"[a-z]{1,9}\.test", 3),
+            line in "(X-Host: b\r\n)?(Host|hOST): ?N(:81)?\r\n(Via: host:b\r\n)?",
+            at: Pick,
+        ) {
+            let lines: String = names.iter().map(|name| line.replace('N', name)).collect();
+            let head = format!("GET / HTTP/1.1\r\n{lines}\r\n");
+            prop_assert_eq!(judge(&head.as_bytes()[..at.index(head.len())]), None);
+            prop_assert_eq!(judge((head + "Host: body.test\r\n\r\n").as_bytes()), Some(naming(&names)));
+        }
+
+        #[test]
+        fn a_proxied_request_loses_only_what_was_for_the_proxy(
+            port in 1..=u16::MAX,
+            path in "/[a/?@:]{0,6}",
+            lines in some(one_of("A: 1\r\n|B: proxy-\r\n|Proxy-A: 1\r\n|connection: a\r\n"), 5),
+            body in "[a\r\n]{0,9}",
+        ) {
+            let sent = format!("PUT http://a.test:{port}{path} HTTP/1.1\r\n{}\r\n{body}", lines.concat());
+            let kept: String = lines.into_iter().filter(|line| line.starts_with(['A', 'B'])).collect();
+            let expected = format!("PUT {path} HTTP/1.1\r\n{kept}Connection: close\r\n\r\n{body}");
+            let request = parse_proxy_request(sent.as_bytes()).unwrap();
+            prop_assert_eq!((request.target, request.port), (Target::Name("a.test".into()), port));
+            prop_assert_eq!(String::from_utf8(request.forward)?, expected);
         }
     }
 }

@@ -53,3 +53,26 @@ pub(in crate::sandbox) fn real(path: &Path) -> PathBuf {
         |(above, rest)| if rest.as_os_str().is_empty() { above } else { above.join(rest) },
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    const PATH: &str = r"(d|l|\.\.)(/(d|l|\.|\.\.)){0,2}";
+
+    proptest! {
+        #![proptest_config(cases(128))]
+
+        #[test]
+        fn a_path_leads_where_the_kernel_says(targets in [PATH, PATH], path in PATH) {
+            let root = tempfile::tempdir()?;
+            let top = root.path().join("d/d/d");
+            fs::create_dir_all(top.join("d/d"))?;
+            std::os::unix::fs::symlink(&targets[0], top.join("l"))?;
+            std::os::unix::fs::symlink(top.join(&targets[1]), top.join("d/l"))?;
+            let path = top.join(path);
+            prop_assert_eq!(resolve(&path).map(|resolved| resolved.path), path.canonicalize().ok());
+        }
+    }
+}
