@@ -10,6 +10,8 @@ pub(crate) struct EventReader {
     data: Vec<u8>,
     /// The last piece ended in a carriage return, which a line feed may complete.
     after_return: bool,
+    /// The latest id, which counts only once its event is whole.
+    id: Option<String>,
     /// Where to resume, if the stream breaks.
     pub(crate) last_id: Option<String>,
     pub(crate) retry: Option<Duration>,
@@ -41,12 +43,14 @@ impl EventReader {
 
     /// Drops half an event, after a break.
     pub(crate) fn restart(&mut self) {
-        *self = EventReader { last_id: self.last_id.take(), retry: self.retry, ..EventReader::default() };
+        let last_id = self.last_id.take();
+        *self = EventReader { id: last_id.clone(), last_id, retry: self.retry, ..EventReader::default() };
     }
 
     fn end_line(&mut self) -> Option<Bytes> {
         let line = std::mem::take(&mut self.line);
         if line.is_empty() {
+            self.last_id.clone_from(&self.id);
             return Some(Bytes::from(std::mem::take(&mut self.data)))
                 .filter(|data| !data.trim_ascii().is_empty());
         }
@@ -54,7 +58,7 @@ impl EventReader {
         let text = || std::str::from_utf8(&value[1..]).ok().map(str::trim).filter(|text| !text.is_empty());
         match field {
             b"data" => self.data.extend(value[1..].iter().chain(b"\n")),
-            b"id" => self.last_id = text().map(str::to_owned),
+            b"id" => self.id = text().map(str::to_owned),
             b"retry" => self.retry = text().and_then(|text| text.parse().ok()).map(Duration::from_millis),
             _ => {}
         }
@@ -79,6 +83,15 @@ mod tests {
                 (Some("7"), Some(Duration::from_millis(50)))
             );
         }
+    }
+
+    #[test]
+    fn half_an_event_is_not_resumed_after() {
+        let mut reader = EventReader::default();
+        reader.push(b"id: 0\n\nid: 1\ndata: ha");
+        reader.restart();
+        reader.push(b": hello\n\n");
+        assert_eq!(reader.last_id.as_deref(), Some("0"));
     }
 
     /// Each as the lines of its data.
@@ -112,6 +125,16 @@ mod tests {
             let found: Vec<_> = cuts.of(&stream).into_iter().flat_map(|piece| reader.push(piece)).collect();
             prop_assert_eq!(found, data_of(&events));
             prop_assert_eq!(reader.held(), 0);
+        }
+
+        #[test]
+        fn resuming_after_a_break_yields_each_event_once(events in events(), end in line_ends(), at: Pick) {
+            let (stream, mut reader) = (written(&events, 0, end), EventReader::default());
+            let mut found = reader.push(&stream[..at.index(stream.len() + 1)]);
+            reader.restart();
+            let next = reader.last_id.as_ref().map_or(0, |id| id.parse::<usize>().unwrap() + 1);
+            found.extend(reader.push(&written(&events, next, end)));
+            prop_assert_eq!(found, data_of(&events));
         }
     }
 }
