@@ -40,6 +40,9 @@ mod conformance;
 mod crypto;
 mod driver;
 mod export;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(all(feature = "cli", feature = "http"))]
 mod gateway;
 mod host;

@@ -119,7 +119,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
 }
 
 /// Takes one message off the front of `buffer`, if it is all there.
-fn decode<M: Message + Default>(
+pub(crate) fn decode<M: Message + Default>(
     buffer: &mut BytesMut,
     limit: usize,
 ) -> Result<Option<M>, Disconnect> {

@@ -3,7 +3,7 @@
 
 mod command;
 mod copilot;
-mod framed;
+pub(crate) mod framed;
 mod mcp;
 pub(crate) mod native;
 mod pipes;
