@@ -58,6 +58,10 @@ impl<T> Sender<T> {
         };
         if let Some(item) = unmerged {
             state.bytes += ITEM_OVERHEAD;
+            // Most mailboxes only ever get one item, and room for four would be a slower kind of allocation.
+            if state.items.capacity() == 0 {
+                state.items.reserve_exact(1);
+            }
             state.items.push_back((item, bytes + ITEM_OVERHEAD));
         }
         let reader = state.reader.take();
@@ -127,6 +131,10 @@ impl<T> Receiver<T> {
 
     pub(crate) fn try_recv(&mut self) -> Option<T> {
         self.take(None)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        lock(&self.0.state).items.is_empty()
     }
 
     /// How many offered items found no room.

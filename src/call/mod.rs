@@ -5,7 +5,10 @@ pub(crate) mod mailbox;
 mod pause;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -80,10 +83,15 @@ pub enum Outcome {
 #[must_use = "dropping a call cancels it"]
 pub struct Call {
     events: Receiver<CallEvent>,
+    /// Until it has a task of its own.
+    work: Option<Work>,
     cancel: Option<oneshot::Sender<()>>,
     collector: Collector,
     is_over: bool,
 }
+
+/// The lock is never contended, and is there to keep a `Call` `Sync`.
+type Work = Mutex<BoxFuture<'static, ()>>;
 
 /// How a call that produced a result ended.
 pub(crate) enum Ending {
@@ -97,10 +105,21 @@ impl Call {
     where
         F: Future<Output = Result<Ending, Error>> + Send,
     {
+        let mut call = Call::attended(work);
+        call.detach();
+        call
+    }
+
+    /// For a caller that waits on the call from now until its first event. Till then that caller's task does the
+    /// work, which spares most calls a task of their own.
+    pub(crate) fn attended<F>(work: impl FnOnce(Responder) -> F + Send + 'static) -> Call
+    where
+        F: Future<Output = Result<Ending, Error>> + Send,
+    {
         let (sender, events) = mailbox();
         let (cancel, cancelled) = oneshot::channel();
         let last_word = LastWord { events: sender.clone(), event: None };
-        tokio::spawn(async move {
+        let work: BoxFuture<'static, ()> = Box::pin(async move {
             let mut last_word = last_word;
             let on_cancel = OnCancel::default();
             let ending = tokio::select! {
@@ -122,7 +141,33 @@ impl Call {
                 Err(error) => CallEvent::Failed(error),
             });
         });
-        Call { events, cancel: Some(cancel), collector: Collector::default(), is_over: false }
+        Call {
+            events,
+            work: Some(work.into()),
+            cancel: Some(cancel),
+            collector: Collector::default(),
+            is_over: false,
+        }
+    }
+
+    pub(crate) fn detach(&mut self) {
+        if let Some(work) = self.work.take() {
+            tokio::spawn(work.into_inner().unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+
+    /// Does the work until there is an event.
+    fn poll_work(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(work) = &mut self.work else { return Poll::Ready(()) };
+        let work = work.get_mut().unwrap_or_else(PoisonError::into_inner);
+        // After a panic, as after its end, dropping the work sends the last event.
+        if !matches!(catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(cx))), Ok(Poll::Pending)) {
+            self.work = None;
+        } else if self.events.is_empty() {
+            return Poll::Pending;
+        }
+        self.detach();
+        Poll::Ready(())
     }
 
     /// The next event, or `None` after the last. Cancel-safe.
@@ -130,6 +175,7 @@ impl Call {
         if self.is_over {
             return None;
         }
+        poll_fn(|cx| self.poll_work(cx)).await;
         let event = self.events.recv().await;
         self.is_over = event.is_last();
         Some(event)

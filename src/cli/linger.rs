@@ -10,6 +10,10 @@ use tokio::runtime::Builder;
 use tokio::sync::Notify;
 
 const LINGER: Duration = Duration::from_micros(200);
+/// Losing the core for this long shows that others need it. They then get a whole time slice for each yield, whereas a
+/// thread that sleeps is woken at once.
+const CROWDED: Duration = Duration::from_millis(1);
+const RESPITE: Duration = Duration::from_millis(100);
 
 /// Returns the task that does the lingering, to be spawned on the runtime that `builder` makes.
 pub(super) fn install(builder: &mut Builder) -> impl Future<Output = ()> + use<> {
@@ -24,7 +28,11 @@ pub(super) fn install(builder: &mut Builder) -> impl Future<Output = ()> + use<>
                 // The runtime looks for I/O before it comes back here.
                 tokio::task::yield_now().await;
                 // The tool or the client may be waiting for this very core.
+                let yielded = Instant::now();
                 std::thread::yield_now();
+                if yielded.elapsed() > CROWDED {
+                    tokio::time::sleep(RESPITE).await;
+                }
             }
         }
     }

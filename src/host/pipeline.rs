@@ -62,7 +62,13 @@ impl Pass<'_> {
 
 impl Pipeline<'_> {
     pub(super) fn spawn(view: Arc<View>, request: Request, clearance: Option<Clearance>) -> Call {
-        Call::spawn(|responder| async move {
+        let mut call = Pipeline::attended(view, request, clearance);
+        call.detach();
+        call
+    }
+
+    pub(super) fn attended(view: Arc<View>, request: Request, clearance: Option<Clearance>) -> Call {
+        Call::attended(|responder| async move {
             Pipeline { view: &view, responder: &responder, clearance: clearance.as_ref() }.run(request).await
         })
     }

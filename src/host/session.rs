@@ -200,14 +200,21 @@ impl Session {
     }
 
     /// Starts a call. A tool call must be visible and valid, passes through middleware, and waits for any approval.
-    pub fn call(&self, mut request: Request) -> Call {
+    pub fn call(&self, request: Request) -> Call {
+        let mut call = self.call_attended(request);
+        call.detach();
+        call
+    }
+
+    /// See [`Call::attended`].
+    pub(crate) fn call_attended(&self, mut request: Request) -> Call {
         let view = self.view.clone();
         if request.caller == 0 {
             request.caller = view.id;
         }
         request.principal = view.options.principal.clone();
         request.capabilities = request.capabilities.or_else(|| view.options.capabilities.clone());
-        Pipeline::spawn(view, request, None)
+        Pipeline::attended(view, request, None)
     }
 
     /// Changes which tools this session sees, by their listed names. A tool can undo `Enable` and `Disable`,

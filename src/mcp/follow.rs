@@ -59,7 +59,7 @@ impl Following {
             let id = request.arguments.get_text("id").unwrap_or_default();
             return Following { is_impatient, ..Following::rejoin(session, &id, request, era) };
         }
-        Following { is_impatient, ..Following::new(request, era, |request| session.call(request)) }
+        Following { is_impatient, ..Following::new(request, era, |request| session.call_attended(request)) }
     }
 
     /// Follows the recorded call `id`, for the client that made `request`.

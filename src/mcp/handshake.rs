@@ -237,7 +237,9 @@ impl Client {
     /// Returns the ids of the questions that were still open when a request ended.
     fn withdraw_questions(&self, id: &Json) -> Vec<Json> {
         let mut state = lock(&self.state);
-        state.attended.remove(id);
+        if !state.attended.is_empty() {
+            state.attended.remove(id);
+        }
         let open = state.asked.iter_mut().flat_map(|asked| asked.extract_if(|_, asked| asked.parent == *id));
         open.map(|(id, _)| id).collect()
     }

@@ -1,15 +1,15 @@
 //! One client's requests in flight, by their ids, so that it can cancel them.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
+use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
 use crate::model::{Fault, Json, code, lock};
 
 /// Dropping a sender cancels its request.
-type Requests = HashMap<Json, Option<oneshot::Sender<()>>>;
+type Requests = FxHashMap<Json, Option<oneshot::Sender<()>>>;
 
 #[derive(Clone, Default)]
 pub(super) struct Running(Arc<Mutex<Requests>>);

@@ -14,7 +14,7 @@ use super::handshake::Client;
 use super::outbox::{Kind, Outbox, Outcome, Outgoing};
 use super::spool::Budget;
 use super::stateless::{Asked, Envelope, Stateless};
-use super::streams::{Input, Output, Standard};
+use super::streams::{Input, Output, Standard, widen_output};
 use crate::call::mailbox::Receiver;
 use crate::config::Principal;
 use crate::host::Host;
@@ -29,6 +29,8 @@ const SLOT_BYTES: usize = 64 * KIB;
 const SLOT_PATIENCE: Duration = Duration::from_secs(1);
 /// How long requests may go on after the client has closed its end.
 const FAREWELL: Duration = Duration::from_secs(5);
+/// After this many requests in a row they are sent on, so that the tool works on them while we read the next.
+const BURST: u64 = 16;
 const BATCH: usize = 64 * KIB;
 
 /// Serves until the client leaves or `stop` resolves, then shuts the host down.
@@ -100,7 +102,17 @@ async fn read(
 ) {
     let mut lines = LineReader::new(input, MAX_MESSAGE);
     let mut slots = Slots { free: slots, is_jammed: false };
-    while let Some(line) = poll_fn(|cx| lines.poll_line(cx)).await {
+    let mut unbroken = 0;
+    while let Some(line) = poll_fn(|cx| {
+        let line = lines.poll_line(cx);
+        unbroken = if line.is_ready() { unbroken + 1 } else { 0 };
+        line
+    })
+    .await
+    {
+        if unbroken % BURST == 0 {
+            tokio::task::yield_now().await;
+        }
         let size = line.as_ref().map_or(0, |line| line.len());
         let refusal = match line.and_then(Message::parse) {
             Ok(Message::Request { id, method, params }) => {
@@ -201,6 +213,9 @@ async fn write(mut outgoing: Receiver<Outgoing>, mut output: Output) -> io::Resu
         };
         if message.kind == Kind::Close {
             return write_out(&mut output, &batch).await;
+        }
+        if !message.is_in_one_piece() {
+            widen_output();
         }
         while let Some(piece) = message.next_piece().await? {
             if batch.len() + piece.len() < BATCH {

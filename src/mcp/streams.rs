@@ -43,6 +43,12 @@ impl Standard {
     }
 }
 
+/// Saves most of the wake-ups of a large result. It is not done sooner, since a user's pipes share one allowance.
+pub(super) fn widen_output() {
+    // It may be no pipe, and any size will do.
+    let _ = fcntl(io::stdout(), FcntlArg::F_SETPIPE_SZ(1 << 20));
+}
+
 fn socket(file: File) -> io::Result<UnixStream> {
     let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(file));
     socket.set_nonblocking(true)?;

@@ -47,9 +47,9 @@ impl Relay {
                 self.stream = Some(Stream { header: header.clone().into(), text, length: 0 });
                 self.publish(&Live::Stream(header.clone()));
             }
-            CallEvent::Chunk(chunk) => {
-                self.pass_on(|text| text.map_or_else(|| chunk.clone(), |text| text.push(chunk).into()))
-            }
+            CallEvent::Chunk(chunk) => self.pass_on(|text| {
+                text.map_or_else(|| chunk.clone(), |text| text.push(chunk).into_owned().into())
+            }),
             CallEvent::End(end) => {
                 self.pass_on(|text| text.map(|text| text.finish().into()).unwrap_or_default());
                 self.publish(&Live::End {

@@ -34,13 +34,21 @@ impl StreamRepair {
     }
 
     /// Returns the text so far, less an ending that the next piece may complete.
-    pub(crate) fn push(&mut self, piece: &[u8]) -> String {
-        self.held.extend_from_slice(piece);
-        let mut settled = whole_characters(&self.held);
-        if self.is_json {
-            settled = scan_escapes(&self.held[..settled], false).settled;
+    pub(crate) fn push<'a>(&mut self, piece: &'a [u8]) -> Cow<'a, str> {
+        if self.held.is_empty() && self.settled(piece) == piece.len() {
+            return self.repaired(piece);
         }
-        self.release(settled)
+        self.held.extend_from_slice(piece);
+        self.release(self.settled(&self.held)).into()
+    }
+
+    fn settled(&self, text: &[u8]) -> usize {
+        let whole = whole_characters(text);
+        if self.is_json { scan_escapes(&text[..whole], false).settled } else { whole }
+    }
+
+    fn repaired<'a>(&self, text: &'a [u8]) -> Cow<'a, str> {
+        if self.is_json { json_text(text) } else { utf8(text) }
     }
 
     /// Returns whatever was held back.
@@ -49,8 +57,7 @@ impl StreamRepair {
     }
 
     fn release(&mut self, len: usize) -> String {
-        let bytes = &self.held[..len];
-        let text = if self.is_json { json_text(bytes) } else { utf8(bytes) }.into_owned();
+        let text = self.repaired(&self.held[..len]).into_owned();
         self.held.drain(..len);
         text
     }

@@ -4,6 +4,8 @@
 use crate::model::limits::MAX_JSON_DEPTH;
 use crate::model::{Error, ErrorKind};
 
+const LITERALS: &[u8] = b"true false null ";
+
 #[derive(Default)]
 pub(crate) struct SyntaxCheck {
     expect: Expect,
@@ -27,7 +29,8 @@ enum Expect {
     StringEnd,
     Escape,
     HexDigits(u8),
-    Literal(&'static [u8]),
+    /// From this place in `LITERALS` to the next space.
+    Literal(u8),
     Number(Digits),
 }
 
@@ -66,15 +69,16 @@ impl Digits {
 
 impl SyntaxCheck {
     pub(crate) fn feed(&mut self, text: &[u8]) -> Result<(), Error> {
-        let mut at = 0;
+        let (mut at, mut expect) = (0, self.expect);
         loop {
-            if matches!(self.expect, Expect::StringEnd) {
+            if matches!(expect, Expect::StringEnd) {
                 at += plain_run(&text[at..]);
             }
             let Some(&byte) = text.get(at) else { break };
-            self.expect = self.step(byte).ok_or_else(|| self.unexpected(byte, at))?;
+            expect = self.step(expect, byte).ok_or_else(|| self.unexpected(byte, at))?;
             at += 1;
         }
+        self.expect = expect;
         self.offset += text.len() as u64;
         Ok(())
     }
@@ -91,10 +95,10 @@ impl SyntaxCheck {
         self.saw_line_break
     }
 
-    #[inline]
-    fn step(&mut self, byte: u8) -> Option<Expect> {
+    #[inline(always)]
+    fn step(&mut self, expect: Expect, byte: u8) -> Option<Expect> {
         use Expect::*;
-        match (self.expect, byte) {
+        match (expect, byte) {
             (StringEnd, b'"') => Some(if self.in_key { Colon } else { CommaOrClose }),
             (StringEnd, b'\\') => Some(Escape),
             (Escape, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') => Some(StringEnd),
@@ -102,8 +106,11 @@ impl SyntaxCheck {
             (StringEnd | Escape, _) => None,
             (HexDigits(1), _) => byte.is_ascii_hexdigit().then_some(StringEnd),
             (HexDigits(left), _) => byte.is_ascii_hexdigit().then_some(HexDigits(left - 1)),
-            (Literal([last]), _) => (byte == *last).then_some(CommaOrClose),
-            (Literal(letters), _) => letters.strip_prefix(&[byte]).map(Literal),
+            (Literal(at), _) => match LITERALS[usize::from(at)..] {
+                [last, b' ', ..] => (byte == last).then_some(CommaOrClose),
+                [letter, ..] => (byte == letter).then_some(Literal(at + 1)),
+                [] => None,
+            },
             (Number(digits), _) => match digits.next(byte) {
                 Some(next) => Some(Number(next)),
                 None if digits.may_end() => self.between_tokens(CommaOrClose, byte),
@@ -113,7 +120,7 @@ impl SyntaxCheck {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn between_tokens(&mut self, expect: Expect, byte: u8) -> Option<Expect> {
         use Expect::*;
         match (expect, byte) {
@@ -128,9 +135,9 @@ impl SyntaxCheck {
             }
             (Value | ValueOrClose, b'{') => self.open(true).map(|()| KeyOrClose),
             (Value | ValueOrClose, b'[') => self.open(false).map(|()| ValueOrClose),
-            (Value | ValueOrClose, b't') => Some(Literal(b"rue")),
-            (Value | ValueOrClose, b'f') => Some(Literal(b"alse")),
-            (Value | ValueOrClose, b'n') => Some(Literal(b"ull")),
+            (Value | ValueOrClose, b't') => Some(Literal(1)),
+            (Value | ValueOrClose, b'f') => Some(Literal(6)),
+            (Value | ValueOrClose, b'n') => Some(Literal(12)),
             (Value | ValueOrClose, b'-') => Some(Number(Digits::Minus)),
             (Value | ValueOrClose, b'0'..=b'9') => Digits::Minus.next(byte).map(Number),
             (Colon, b':') => Some(Value),
@@ -178,7 +185,21 @@ impl SyntaxCheck {
 
 /// How many leading bytes can stand in a string as they are.
 #[inline]
-fn plain_run(text: &[u8]) -> usize {
+pub(super) fn plain_run(text: &[u8]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // Most strings are short. A byte's top bit is set here if it is special, or comes after one that is.
+    if let Some(word) = text.first_chunk().map(|word| u64::from_le_bytes(*word)) {
+        let is_below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
+        let is = |byte: u8| is_below(word ^ (ONES * u64::from(byte)), 1);
+        let special = (is(b'"') | is(b'\\') | is_below(word, b' ')) & (ONES << 7);
+        if special != 0 {
+            return special.trailing_zeros() as usize / 8;
+        }
+    }
+    long_plain_run(text)
+}
+
+fn long_plain_run(text: &[u8]) -> usize {
     let is_special = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < b' ');
     // No early exit inside a block, so that the compiler tests each with a few vector instructions.
     let (blocks, _) = text.as_chunks::<32>();

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::ops::Range;
 
 use super::Json;
+use super::syntax::plain_run;
 use crate::crypto;
 
 impl Json {
@@ -53,7 +55,7 @@ impl Json {
         let text = self.as_str();
         let mut objects = Vec::new();
         let mut opened = 0_usize;
-        let mut seen = HashSet::new();
+        let mut seen = Seen::default();
         let mut at = 0;
         while let Some(found) = memchr::memchr3(b'"', b'{', b'}', &self.0[at..]) {
             let start = at + found;
@@ -131,9 +133,29 @@ impl Json {
     }
 }
 
+/// A set that hashes only once it is large, since few arguments have many keys.
+#[derive(Default)]
+struct Seen<T> {
+    first: Vec<T>,
+    rest: HashSet<T>,
+}
+
+impl<T: Eq + Hash> Seen<T> {
+    /// Gives the item back if it was there already.
+    fn replace(&mut self, item: T) -> Option<T> {
+        if self.first.contains(&item) {
+            return Some(item);
+        } else if self.first.len() == 16 {
+            return self.rest.replace(item);
+        }
+        self.first.push(item);
+        None
+    }
+}
+
 pub(super) fn unquote(string: &str) -> Option<Cow<'_, str>> {
     let inside = string.strip_prefix('"')?.strip_suffix('"')?;
-    if inside.contains('\\') {
+    if plain_run(&string.as_bytes()[1..]) < inside.len() {
         serde_json::from_str(string).ok().map(Cow::Owned)
     } else {
         Some(Cow::Borrowed(inside))
@@ -156,9 +178,9 @@ fn next_value(text: &[u8], at: &mut usize) -> Option<Range<usize>> {
 
 fn string_end(text: &[u8], start: usize) -> usize {
     let mut at = start + 1;
-    while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        at += found + 1;
-        if text[at - 1] == b'"' {
+    while let Some(rest) = text.get(at..).filter(|rest| !rest.is_empty()) {
+        at += plain_run(rest) + 1;
+        if text.get(at - 1) == Some(&b'"') {
             return at;
         }
         at += 1;
