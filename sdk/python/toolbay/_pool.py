@@ -19,27 +19,29 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self._idle: list[SimpleQueue[Job]] = []
+        # Shared, so that a thread that has just finished takes the next job without being woken.
+        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        # An entry for each thread that no job is counting on. `pop` is atomic.
+        self._spare: list[None] = []
 
     def submit(self, job: Job) -> None:
         """Start a job. Raises RuntimeError if the system allows no more threads."""
         try:
-            inbox = self._idle.pop()  # The latest, so that a surplus stays idle and expires.
+            self._spare.pop()
         except IndexError:
-            inbox = SimpleQueue()
-            threading.Thread(target=self._work, args=(inbox,), name="toolbay-worker", daemon=True).start()
-        inbox.put(job)
+            threading.Thread(target=self._work, name="toolbay-worker", daemon=True).start()
+        self._jobs.put(job)
 
-    def _work(self, inbox: SimpleQueue[Job]) -> None:
+    def _work(self) -> None:
         while True:
             try:
-                job = inbox.get(timeout=_IDLE_SECONDS)
+                job = self._jobs.get(timeout=_IDLE_SECONDS)
             except Empty:
                 try:
-                    self._idle.remove(inbox)
-                except ValueError:
-                    continue  # Picked just now: a job is on its way.
+                    self._spare.pop()
+                except IndexError:
+                    continue  # A job is on its way.
                 return
             job()
             del job  # An idle thread should not keep a call's arguments alive.
-            self._idle.append(inbox)
+            self._spare.append(None)

@@ -40,3 +40,43 @@ pub(crate) fn object<const N: usize>(members: [(&str, Value); N]) -> Object {
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
+
+/// As serde_json would, but it copies the stretches that need no escape a block at a time.
+pub(crate) fn write_string(json: &mut Vec<u8>, text: &str) {
+    let needs_escape = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < b' ');
+    json.push(b'"');
+    for block in text.as_bytes().chunks(32) {
+        // With no early exit, this is a few vector instructions.
+        if !block.iter().fold(false, |found, &byte| found | needs_escape(byte)) {
+            json.extend_from_slice(block);
+            continue;
+        }
+        for &byte in block {
+            match byte {
+                b'"' | b'\\' => json.extend_from_slice(&[b'\\', byte]),
+                b'\n' => json.extend_from_slice(br"\n"),
+                b'\r' => json.extend_from_slice(br"\r"),
+                b'\t' => json.extend_from_slice(br"\t"),
+                ..b' ' => json.extend_from_slice(format!(r"\u{byte:04x}").as_bytes()),
+                _ => json.push(byte),
+            }
+        }
+    }
+    json.push(b'"');
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_string_reads_back_whatever_stands_wherever() {
+        for (special, place) in
+            ('\0'..='\u{100}').flat_map(|special| [0, 31, 32, 69].map(|place| (special, place)))
+        {
+            let mut text = "x".repeat(70);
+            text.insert(place, special);
+            let mut json = Vec::new();
+            super::write_string(&mut json, &text);
+            assert_eq!(serde_json::from_slice::<String>(&json).unwrap(), text);
+        }
+    }
+}

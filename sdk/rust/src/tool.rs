@@ -120,13 +120,13 @@ pub struct Layout {
 
 impl ToolOutput for &str {
     fn render(self, _: bool) -> Result<Reply> {
-        text_result(self, &[])
+        Ok(text_result(self, &[]))
     }
 }
 
 impl ToolOutput for String {
     fn render(self, _: bool) -> Result<Reply> {
-        text_result(&self, &[])
+        Ok(text_result(&self, &[]))
     }
 }
 
@@ -174,9 +174,9 @@ impl<T: Serialize + JsonSchema> ToolOutput for Json<T> {
     fn render(self, is_wrapped: bool) -> Result<Reply> {
         let json = serde_json::to_string(&self.0)?;
         if is_wrapped || !json.starts_with('{') {
-            text_result(&json, &[r#","structuredContent":{"result":"#, &json, "}"])
+            Ok(text_result(&json, &[r#","structuredContent":{"result":"#, &json, "}"]))
         } else {
-            text_result(&json, &[r#","structuredContent":"#, &json])
+            Ok(text_result(&json, &[r#","structuredContent":"#, &json]))
         }
     }
 }
@@ -192,12 +192,12 @@ impl<T: ToolOutput, E: Into<Error>> ToolOutput for Result<T, E> {
 }
 
 /// The usual result, written without building a tree. The parts of `rest` join into its other members.
-fn text_result(text: &str, rest: &[&str]) -> Result<Reply> {
+fn text_result(text: &str, rest: &[&str]) -> Reply {
     let mut json = Vec::with_capacity(64 + text.len() + rest.iter().map(|part| part.len()).sum::<usize>());
     json.extend_from_slice(br#"{"content":[{"type":"text","text":"#);
-    serde_json::to_writer(&mut json, text)?;
+    json::write_string(&mut json, text);
     json.extend_from_slice(b"}]");
     rest.iter().for_each(|part| json.extend_from_slice(part.as_bytes()));
     json.push(b'}');
-    Ok(Reply::new(json))
+    Reply::new(json)
 }
