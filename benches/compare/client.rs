@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use crate::Result;
 use crate::process::Process;
 
-const PROTOCOL: &str = "2025-11-25";
+pub(crate) const PROTOCOL: &str = "2025-11-25";
+pub(crate) const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 /// A reply longer than this is never held whole.
 const SMALL: u64 = 4096;
 
@@ -37,14 +38,12 @@ impl Client {
         let input = BufWriter::new(input);
         let mut client =
             Client { process, input, output, line: vec![], last_id: 0, in_flight: HashSet::new() };
-        let info = json!({"name": "compare", "version": "0"});
-        let params = json!({"protocolVersion": PROTOCOL, "capabilities": {}, "clientInfo": info});
-        writeln!(client.input, r#"{{"jsonrpc":"2.0","id":0,"method":"initialize","params":{params}}}"#)?;
+        writeln!(client.input, "{}", initialize())?;
         client.read_line()?;
         if serde_json::from_slice::<Value>(&client.line)?["result"]["protocolVersion"] != PROTOCOL {
             return Err(client.unexpected());
         }
-        writeln!(client.input, r#"{{"jsonrpc":"2.0","method":"notifications/initialized"}}"#)?;
+        writeln!(client.input, "{INITIALIZED}")?;
         Ok(client)
     }
 
@@ -53,15 +52,19 @@ impl Client {
         self.last_id += 1;
         let id = self.last_id;
         self.in_flight.insert(id);
-        let params = format_args!(r#"{{"name":"{tool}","arguments":{arguments}}}"#);
-        writeln!(self.input, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#)?;
+        writeln!(self.input, "{}", call_message(id, tool, arguments))?;
         Ok(id)
     }
 
     /// The text is the call's own id, so that `Reply::check_echo` notices crossed replies.
     pub(crate) fn call_echo(&mut self, tool: &str) -> Result<u64> {
+        self.call_echo_with(tool, "")
+    }
+
+    /// Each of `more` arguments follows a comma.
+    pub(crate) fn call_echo_with(&mut self, tool: &str, more: impl Display) -> Result<u64> {
         let id = self.last_id + 1;
-        self.call(tool, format_args!(r#"{{"text":"{id}"}}"#))
+        self.call(tool, format_args!(r#"{{"text":"{id}"{more}}}"#))
     }
 
     pub(crate) fn in_flight(&self) -> usize {
@@ -79,6 +82,10 @@ impl Client {
     ) -> Result<Reply> {
         const OPENING: &[u8] = br#""text":""#;
         self.read_line()?;
+        // A host tells of servers that join late.
+        while self.line.starts_with(br#"{"jsonrpc":"2.0","method":"notifications/"#) {
+            self.read_line()?;
+        }
         if !self.line.ends_with(b"\n") {
             let start = memmem::find(&self.line, OPENING).ok_or_else(|| self.unexpected())? + OPENING.len();
             drain(&mut WithinLine(self.line.split_off(start).as_slice().chain(&mut self.output)))?;
@@ -133,7 +140,20 @@ impl<R: Read> Read for WithinLine<R> {
     }
 }
 
-fn parse(line: &[u8]) -> Option<Reply> {
+pub(crate) fn initialize() -> String {
+    let info = json!({"name": "compare", "version": "0"});
+    let params = json!({"protocolVersion": PROTOCOL, "capabilities": {}, "clientInfo": info});
+    json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params}).to_string()
+}
+
+pub(crate) fn call_message(id: u64, tool: &str, arguments: impl Display) -> impl Display {
+    std::fmt::from_fn(move |out| {
+        let params = format_args!(r#"{{"name":"{tool}","arguments":{arguments}}}"#);
+        write!(out, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#)
+    })
+}
+
+pub(crate) fn parse(line: &[u8]) -> Option<Reply> {
     #[derive(Deserialize)]
     struct Response {
         id: u64,

@@ -1,8 +1,9 @@
 //! Measures toolbay beside its peers and prints a Markdown table. docs/performance.md gives the method.
 
-mod api;
+mod chart;
 mod client;
 mod contenders;
+mod http;
 mod machine;
 mod pattern;
 mod process;
@@ -11,10 +12,14 @@ mod rounds;
 mod scenarios;
 mod workspace;
 
+use std::fs;
+use std::path::Path;
 use std::process::ExitCode;
 
 use scenarios::SCENARIOS;
 use workspace::Workspace;
+
+const MARK: &str = "<!-- written by cargo bench -->\n";
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -47,6 +52,17 @@ fn run(names: &[String]) -> Result<()> {
             rows.extend(scenario(&workspace).map_err(|error| format!("{name}: {error}"))?);
         }
     }
-    print!("{}\n{machine}\n", report::table(&rows));
-    Ok(())
+    let figures = format!("{}\n{machine}\n", report::table(&rows));
+    print!("{figures}");
+    if names.is_empty() { publish(&figures, &chart::draw(&rows)) } else { Ok(()) }
+}
+
+fn publish(figures: &str, chart: &str) -> Result<()> {
+    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/performance.md");
+    let text = fs::read_to_string(&page)?;
+    let [before, _, after] = text.split(MARK).collect::<Vec<_>>()[..] else {
+        return Err(format!("{} needs the line {MARK:?} twice", page.display()).into());
+    };
+    fs::write(&page, [before, &format!("\n{figures}\n"), after].join(MARK))?;
+    Ok(fs::write(page.with_extension("svg"), chart)?)
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Seek};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -65,7 +66,8 @@ impl Process {
 
     pub(crate) fn finish(mut self) -> Result<()> {
         let status = self.child.wait()?;
-        if !status.success() {
+        // Some peers leave SIGTERM to end them.
+        if !status.success() && status.signal() != Some(Signal::SIGTERM as i32) {
             return Err(format!("the process failed: {status}").into());
         }
         self.log = None;

@@ -12,35 +12,66 @@ pub(crate) enum Unit {
 }
 
 pub(crate) struct Row {
-    work: String,
+    pub(crate) work: String,
     unit: Unit,
     ours: f64,
-    peer: Option<(&'static str, f64)>,
+    peer: Option<(String, f64)>,
+    target: Option<Target>,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    Ratio(f64),
+    Under(f64),
 }
 
 impl Row {
     pub(crate) fn alone(work: &str, unit: Unit, ours: f64) -> Row {
-        Row { work: work.into(), unit, ours, peer: None }
+        Row { work: work.into(), unit, ours, peer: None, target: None }
     }
 
-    pub(crate) fn beside(self, peer: &'static str, figure: f64) -> Row {
-        Row { peer: Some((peer, figure)), ..self }
+    pub(crate) fn beside(self, peer: &str, figure: f64) -> Row {
+        Row { peer: Some((peer.to_owned(), figure)), ..self }
     }
 
-    /// One row for each of toolbay's peers in `field`.
-    pub(crate) fn against(work: &str, unit: Unit, field: &[Contender], figures: &[f64]) -> Vec<Row> {
-        let peers = field.iter().zip(figures).skip(1);
-        peers.map(|(peer, &figure)| Row::alone(work, unit, figures[0]).beside(peer.name, figure)).collect()
+    pub(crate) fn against(work: &str, unit: Unit, field: &[Contender; 2], figures: &[f64]) -> Row {
+        Row::alone(work, unit, figures[0]).beside(field[1].name, figures[1])
+    }
+
+    pub(crate) fn aiming_at(self, ratio: f64) -> Row {
+        Row { target: Some(Target::Ratio(ratio)), ..self }
+    }
+
+    pub(crate) fn aiming_under(self, figure: f64) -> Row {
+        Row { target: Some(Target::Under(figure)), ..self }
+    }
+
+    pub(crate) fn ratio(&self) -> Option<f64> {
+        Some(self.unit.advantage(self.ours, self.peer.as_ref()?.1))
+    }
+
+    pub(crate) fn target_ratio(&self) -> Option<f64> {
+        match self.target? {
+            Target::Ratio(ratio) => Some(ratio),
+            Target::Under(figure) => Some(self.unit.advantage(figure, self.peer.as_ref()?.1)),
+        }
     }
 }
 
 pub(crate) fn table(rows: &[Row]) -> String {
-    let mut table = "| Work | toolbay | Peer | Peer's figure | Ratio |\n|---|--:|---|--:|--:|\n".to_owned();
-    for Row { work, unit, ours, peer } in rows {
-        let comparison = peer.map_or("| | |".to_owned(), |(name, theirs)| {
-            format!("{name} | {} | {:.1}× |", unit.show(theirs), unit.advantage(*ours, theirs))
+    let mut table =
+        "| Work | toolbay | Peer | Peer's figure | Ratio | Target |\n|---|--:|---|--:|--:|---|\n".to_owned();
+    for row @ Row { work, unit, ours, peer, target } in rows {
+        let comparison =
+            peer.as_ref().zip(row.ratio()).map_or("| |".to_owned(), |((name, theirs), ratio)| {
+                format!("{name} | {} | {ratio:.*}×", unit.show(*theirs), if ratio < 3.0 { 2 } else { 1 })
+            });
+        let verdict = if row.ratio() < row.target_ratio() { "**missed**" } else { "met" };
+        let target = target.map_or(String::new(), |target| match target {
+            Target::Ratio(ratio) => format!("{ratio}×, {verdict} "),
+            Target::Under(figure) => format!("under {}, {verdict} ", unit.show(figure)),
         });
-        table += &format!("| {work} | {} | {comparison}\n", unit.show(*ours));
+        table += &format!("| {work} | {} | {comparison} | {target}|\n", unit.show(*ours));
     }
     table
 }
@@ -69,7 +100,7 @@ impl Unit {
     }
 }
 
-fn grouped(value: f64) -> String {
+pub(crate) fn grouped(value: f64) -> String {
     let mut digits = format!("{value:.0}");
     for at in (1..digits.len()).rev().skip(2).step_by(3) {
         digits.insert(at, ',');

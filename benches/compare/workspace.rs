@@ -1,4 +1,4 @@
-//! A folder under target/ with the tools and the one Python environment that runs them all.
+//! A folder under target/ with the tools, and the peers that are installed or built for them.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -26,6 +26,41 @@ impl Workspace {
         self.root.join(relative)
     }
 
+    /// For a tool that finds an SDK by a relative path, and so runs where it is.
+    pub(crate) fn source(relative: &str) -> PathBuf {
+        Path::new(SOURCES).join("tools").join(relative)
+    }
+
+    pub(crate) fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        fs::create_dir_all(self.path("configs"))?;
+        let path = self.path("configs").join(name);
+        fs::write(&path, text)?;
+        Ok(path)
+    }
+
+    pub(crate) fn rust_tool(&self, name: &str) -> Result<PathBuf> {
+        let mut build = command(env!("CARGO"));
+        build
+            .args(["build", "--release", "--locked", "--quiet", "--target-dir"])
+            .arg(self.path("rust-target"));
+        run(build.current_dir(Workspace::source("rust")))?;
+        Ok(self.path("rust-target/release").join(name))
+    }
+
+    pub(crate) fn node_peer(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.path("official_typescript");
+        when_changed(&folder.join("package-lock.json"), &folder.join("node_modules/installed"), || {
+            run(command("npm").args(["ci", "--silent"]).current_dir(&folder))
+        })?;
+        Ok(folder.join(name).with_extension("mjs"))
+    }
+
+    pub(crate) fn serve(&self, source: PathBuf) -> Command {
+        let mut command = self.toolbay();
+        command.arg("serve").arg(source);
+        command
+    }
+
     pub(crate) fn python(&self) -> Command {
         command(self.path(".venv/bin/python"))
     }
@@ -37,16 +72,25 @@ impl Workspace {
     }
 
     fn install(&self) -> Result<()> {
-        let (wanted, installed) = (Path::new(SOURCES).join("requirements.txt"), self.path(".venv/installed"));
-        if fs::read(&installed).ok() == Some(fs::read(&wanted)?) && self.path(".venv/bin/python").exists() {
-            return Ok(());
+        let wanted = Path::new(SOURCES).join("requirements.txt");
+        if !self.path(".venv/bin/python").exists() {
+            let _ = fs::remove_file(self.path(".venv/installed"));
         }
-        eprintln!("installing {} into {}", wanted.display(), self.path(".venv").display());
-        run(command("python3").args(["-m", "venv", "--clear"]).arg(self.path(".venv")))?;
-        run(self.python().args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(&wanted))?;
-        fs::copy(wanted, installed)?;
-        Ok(())
+        when_changed(&wanted, &self.path(".venv/installed"), || {
+            run(command("python3").args(["-m", "venv", "--clear"]).arg(self.path(".venv")))?;
+            run(self.python().args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(&wanted))
+        })
     }
+}
+
+/// `installed` is a copy of the `pins` that were last installed.
+fn when_changed(pins: &Path, installed: &Path, install: impl FnOnce() -> Result<()>) -> Result<()> {
+    if fs::read(installed).ok() != Some(fs::read(pins)?) {
+        eprintln!("installing {}", pins.display());
+        install()?;
+        fs::copy(pins, installed)?;
+    }
+    Ok(())
 }
 
 /// Python gets its defaults: PYTHONDONTWRITEBYTECODE, for one, would add compiling to every launch.

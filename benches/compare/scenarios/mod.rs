@@ -1,8 +1,12 @@
 //! Each scenario measures one kind of work and returns its rows of the table.
 
 mod echo;
+mod growth;
+mod http;
+mod large;
 mod overlap;
 mod pending;
+mod proxy;
 mod sandbox;
 mod start;
 mod stream;
@@ -14,13 +18,17 @@ use crate::workspace::Workspace;
 type Scenario = fn(&Workspace) -> Result<Vec<Row>>;
 
 pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
-    ("echo", echo::run),
+    ("python", echo::python),
+    ("blocking", echo::blocking),
     ("start", start::run),
+    ("typescript", echo::typescript),
+    ("rust", echo::rust),
+    ("proxy", proxy::run),
+    ("large", large::run),
+    ("http", http::run),
+    ("growth", growth::run),
     ("overlap", overlap::run),
     ("stream", stream::run),
     ("sandbox", sandbox::run),
     ("pending", pending::run),
 ];
-
-/// The suffixes of the fixtures' tool names.
-const HANDLERS: [&str; 2] = ["sync", "async"];

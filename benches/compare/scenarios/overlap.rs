@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::HANDLERS;
 use crate::Result;
 use crate::client::Client;
 use crate::contenders::{PYTHON, connect_all};
@@ -17,10 +16,10 @@ const SLEEP: Duration = Duration::from_millis(100);
 pub(super) fn run(workspace: &Workspace) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     let mut clients = connect_all(&PYTHON, workspace, "sleep")?;
-    for handler in HANDLERS {
+    for handler in ["sync", "async"] {
         let figures = interleave(&mut clients, |client| wall_time(client, &format!("sleep_{handler}")))?;
         let work = format!("{CALLS} calls that sleep {} ms, {handler}: wall time", SLEEP.as_millis());
-        rows.extend(Row::against(&work, Unit::Seconds, &PYTHON, &figures));
+        rows.push(Row::against(&work, Unit::Seconds, &PYTHON, &figures));
     }
     clients.into_iter().try_for_each(Client::close)?;
     Ok(rows)

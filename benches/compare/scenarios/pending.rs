@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::Result;
-use crate::api::Api;
+use crate::http::Api;
 use crate::process::Process;
 use crate::report::{Row, Unit};
 use crate::rounds::{interleave_for, median};

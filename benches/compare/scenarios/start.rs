@@ -12,7 +12,7 @@ use crate::workspace::Workspace;
 pub(super) fn run(workspace: &Workspace) -> Result<Vec<Row>> {
     let mut field = PYTHON;
     let figures = interleave(&mut field, |contender| first_result(|| contender.connect(workspace, "echo")))?;
-    Ok(Row::against("Launch to first Python result", Unit::Seconds, &field, &figures))
+    Ok(vec![Row::against("Launch to first Python result", Unit::Seconds, &field, &figures).aiming_at(12.0)])
 }
 
 pub(super) fn first_result(launch: impl FnOnce() -> Result<Client>) -> Result<f64> {
