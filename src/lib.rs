@@ -22,12 +22,12 @@
 //! handler and no `tracing` subscriber, reaps only its own children, and needs no set-up in `main`.
 
 // What only the front ends use is left unused without them.
-#![cfg_attr(not(all(feature = "cli", feature = "http")), expect(dead_code, unused_imports))]
+#![cfg_attr(not(feature = "cli"), expect(dead_code, unused_imports))]
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("toolbay runs on Linux only");
 
-#[cfg(all(feature = "cli", feature = "http"))]
+#[cfg(feature = "cli")]
 mod api;
 mod call;
 mod chat;
@@ -43,10 +43,10 @@ mod export;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
-#[cfg(all(feature = "cli", feature = "http"))]
+#[cfg(feature = "cli")]
 mod gateway;
 mod host;
-#[cfg(all(feature = "cli", feature = "http"))]
+#[cfg(feature = "cli")]
 mod http;
 mod jsonrpc;
 mod ledger;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use super::args::{Answering, Ledgers, Listing, mistake};
 use super::stdout::Stdout;
 use super::{Status, stderr};
-use crate::config::{LedgerConfig, Principal, state_root};
+use crate::config::{HostConfig, LedgerConfig, Principal, state_root};
 use crate::ledger::{self, Ledger};
 use crate::model::*;
 
@@ -129,11 +129,23 @@ fn operator() -> Actor {
 
 /// The ledger that the flags name. Without any, that of ./toolbay.toml; and all of the user's if there is no such file,
 /// or if `is_searching`.
-fn open(given: &Ledgers, is_searching: bool) -> Result<impl Iterator<Item = Ledger> + use<>, Error> {
+fn open(given: &Ledgers, is_searching: bool) -> Result<Vec<Ledger>, Error> {
     let source = given.source();
     let (is_named, path) = (given.state.is_some() || given.config.is_some(), source.path()?);
     if given.state.is_none() && given.config.is_some() && !path.exists() {
         return Err(mistake(format!("there is no file {}", path.display())));
+    }
+    // A config that has a mistake must not keep anyone from the file that its host wrote.
+    let loaded =
+        (path.extension() == Some("toml".as_ref()) && path.exists()).then(|| HostConfig::load(&path));
+    match loaded {
+        Some(Ok(config)) if config.ledger.database.is_some() => {
+            return Ok(vec![Ledger::new(None, config.ledger)]);
+        }
+        Some(Err(error)) if fs::read_to_string(&path).is_ok_and(|text| text.contains("namespace")) => {
+            return Err(error);
+        }
+        _ => {}
     }
     let folders: Vec<_> = if is_named || (path.exists() && !is_searching) {
         source.state_folder()?.into_iter().collect()
@@ -144,5 +156,6 @@ fn open(given: &Ledgers, is_searching: bool) -> Result<impl Iterator<Item = Ledg
     Ok(folders
         .into_iter()
         .map(|folder| Ledger::new(Some(&folder), LedgerConfig::default()))
-        .filter(Ledger::exists))
+        .filter(Ledger::exists)
+        .collect())
 }

@@ -59,7 +59,6 @@ async fn prepare(host: Host) {
     host.conflicts().iter().chain(&host.idle_approvals()).for_each(stderr::warning);
 }
 
-#[cfg(feature = "http")]
 async fn serve_http(
     host: Host,
     config: &HostConfig,
@@ -78,15 +77,4 @@ async fn serve_http(
     stderr::line(format_args!("The HTTP API is at http://{}/v1", server.address()));
     server.serve(host, stop).await;
     Ok(())
-}
-
-#[cfg(not(feature = "http"))]
-async fn serve_http(
-    _: Host,
-    _: &HostConfig,
-    _: &str,
-    _: bool,
-    _: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    Err(super::args::mistake("this toolbay was built without its `http` feature"))
 }

@@ -3,7 +3,7 @@
 use super::entry::{self, Dialect};
 use super::tree::{Document, Field, Node};
 use super::vars::{self, Unset};
-use super::{DeclaredTools, HostConfig, ModelConfig, Principal, VoiceConfig, Webhook};
+use super::{Database, DeclaredTools, HostConfig, ModelConfig, Principal, VoiceConfig, Webhook};
 use crate::model::names::is_plain;
 use crate::model::{CALLER, Error, ErrorKind, OPERATOR};
 
@@ -18,6 +18,8 @@ const TOP_KEYS: &[&str] = &[
     "session_timeout",
     "declared",
     "webhook",
+    "ledger",
+    "namespace",
     "retention",
     "max_ledger",
     "lease",
@@ -57,6 +59,7 @@ pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error
             "session_timeout" => config.http.session_timeout = Some(field.duration()?),
             "declared" => config.ledger.declared = DeclaredTools::read(field)?,
             "webhook" => config.ledger.webhook = Some(Webhook::read(field)?),
+            "ledger" | "namespace" => config.ledger.database = Database::read(&fields)?,
             "retention" => config.ledger.retention = field.duration()?,
             "max_ledger" => config.ledger.max_size = field.size()?,
             "lease" => config = config.lease(field.duration()?),

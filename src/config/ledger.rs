@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Database;
 use super::endpoint::Endpoint;
 use super::tree::Field;
 use crate::model::names::is_plain;
@@ -13,6 +14,8 @@ const WEBHOOK_KEYS: &[&str] = &["url", "headers"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct LedgerConfig {
+    /// In place of a file in the state folder.
+    pub(crate) database: Option<Database>,
     pub(crate) retention: Duration,
     pub(crate) max_size: u64,
     pub(crate) lease: Duration,
@@ -23,6 +26,7 @@ pub(crate) struct LedgerConfig {
 impl Default for LedgerConfig {
     fn default() -> LedgerConfig {
         LedgerConfig {
+            database: None,
             retention: 30 * DAY,
             max_size: 4 << 30,
             lease: Duration::from_secs(30),

@@ -2,6 +2,7 @@
 
 mod client;
 mod command;
+mod database;
 mod endpoint;
 mod entry;
 mod file;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 pub use self::command::CommandTool;
 pub(crate) use self::command::{Piece, Word};
+pub(crate) use self::database::Database;
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::launch::{Launch, Program};
 pub use self::launch::{Protocol, Share};
@@ -116,6 +118,13 @@ impl HostConfig {
         HostConfig { state_dir: Some(folder.into()), ..self }
     }
 
+    /// Keeps the ledger in a PostgreSQL database, where all hosts with this `namespace` share it. It needs the
+    /// `postgres` feature, and [`reconfigure`](crate::Host::reconfigure) does not change it.
+    pub fn postgres(mut self, url: impl Into<String>, namespace: impl Into<String>) -> HostConfig {
+        self.ledger.database = Some(Database { endpoint: Endpoint::new(url), namespace: namespace.into() });
+        self
+    }
+
     /// The rules for tools that sessions declare.
     pub fn declared(mut self, rules: DeclaredTools) -> HostConfig {
         self.ledger.declared = rules;
@@ -160,7 +169,12 @@ impl HostConfig {
     fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         let webhook = self.ledger.webhook.iter().map(|webhook| &webhook.0);
         let voice = self.voice.iter().map(|voice| &voice.provider.endpoint);
-        self.models.iter().map(|model| &model.endpoint).chain(voice).chain(webhook)
+        self.models
+            .iter()
+            .map(|model| &model.endpoint)
+            .chain(voice)
+            .chain(webhook)
+            .chain(self.ledger.database.iter().map(|database| &database.endpoint))
     }
 
     /// The variables that no child inherits.

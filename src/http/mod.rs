@@ -66,6 +66,13 @@ impl Server {
             return Err(mistake("--no-auth is for loopback only".to_owned())
                 .with_hint("drop it, and give clients a token"));
         }
+        if config.ledger.database.is_some() && (no_auth || config.http.principals.is_empty()) {
+            let error = Error::new(
+                ErrorKind::Config,
+                "hosts that share a database need `[principals]`, and no --no-auth",
+            );
+            return Err(error.with_hint("each would otherwise have callers of its own under the same names"));
+        }
         let (tokens, token_file) = if no_auth { (Tokens::Unneeded, None) } else { Tokens::of(config)? };
         let listener = TcpListener::bind(wanted).await.map_err(|error| mistake(error.to_string()))?;
         let address = listener.local_addr().map_err(|error| mistake(error.to_string()))?;

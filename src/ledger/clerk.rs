@@ -3,18 +3,14 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::Shared;
 use super::books::Books;
-use super::sqlite::Connector;
-use super::store::{Access, Store};
+use super::store::{Access, Connect, Store};
 use crate::model::{Error, ErrorKind};
 
-/// How often to look for other hosts' changes.
-const POLL: Duration = Duration::from_millis(100);
 const BATCH: usize = 128;
 
 pub(super) trait Job: Send {
@@ -50,20 +46,37 @@ impl<T: Send, F: FnOnce(&Books<'_>) -> Result<T, Error> + Send> Job for Errand<T
     }
 }
 
+/// Only makes the clerk look at the journal.
+pub(super) struct Nudge(pub(super) OwnedSemaphorePermit);
+
+impl Job for Nudge {
+    fn access(&self) -> Access {
+        Access::Read
+    }
+
+    fn run(&mut self, _: &Books<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, _: Result<(), Error>) {
+        drop(self.0);
+    }
+}
+
 pub(super) struct Clerk {
-    connector: Connector,
+    connector: Box<dyn Connect>,
     store: Option<Box<dyn Store>>,
     shared: Arc<Shared>,
 }
 
 impl Clerk {
-    pub(super) fn new(connector: Connector, shared: Arc<Shared>) -> Clerk {
+    pub(super) fn new(connector: Box<dyn Connect>, shared: Arc<Shared>) -> Clerk {
         Clerk { connector, store: None, shared }
     }
 
     pub(super) fn serve(mut self, jobs: &Receiver<Box<dyn Job>>) {
         loop {
-            let first = match jobs.recv_timeout(POLL) {
+            let first = match jobs.recv_timeout(self.connector.poll_every()) {
                 Ok(job) => Some(job),
                 Err(RecvTimeoutError::Timeout) => None,
                 Err(RecvTimeoutError::Disconnected) => return,

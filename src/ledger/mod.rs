@@ -5,32 +5,44 @@
 
 mod books;
 mod clerk;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod sqlite;
 mod store;
 mod watch;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::time::Duration;
 
 use tokio::sync::{Semaphore, oneshot};
 
 pub(crate) use self::books::*;
 use self::clerk::{Clerk, Errand, Job};
-use self::store::Access;
+use self::store::{Access, Connect};
 pub(crate) use self::watch::{Live, News, Topic, Watch, Watchers};
-use crate::config::LedgerConfig;
+use crate::config::{Database, LedgerConfig};
 use crate::crypto;
 use crate::model::{Error, ErrorKind, lock};
 
 const MAX_QUEUED: usize = 1024;
+const RETRY: Duration = Duration::from_millis(250);
 
 /// Nothing is opened or created until it is first used.
 pub(crate) struct Ledger {
-    /// `None` without a state folder.
-    path: Option<PathBuf>,
+    /// `None` with neither a database nor a state folder.
+    place: Option<Place>,
     shared: Arc<Shared>,
-    clerk: OnceLock<Result<mpsc::Sender<Box<dyn Job>>, Error>>,
+    clerk: OnceLock<Result<Arc<Jobs>, Error>>,
     places: Arc<Semaphore>,
+}
+
+type Jobs = mpsc::Sender<Box<dyn Job>>;
+
+#[derive(Clone)]
+enum Place {
+    File(PathBuf),
+    Database(Box<Database>),
 }
 
 struct Shared {
@@ -50,9 +62,14 @@ impl Ledger {
     pub(crate) fn new(state_dir: Option<&Path>, settings: LedgerConfig) -> Ledger {
         // Small enough for any JSON parser to keep exact.
         let host = (u64::from_be_bytes(crypto::bytes()) >> 12) as i64;
+        let file =
+            state_dir.map(|folder| sqlite::path_in(&std::path::absolute(folder).unwrap_or(folder.into())));
         Ledger {
-            path: state_dir
-                .map(|folder| sqlite::path_in(&std::path::absolute(folder).unwrap_or(folder.into()))),
+            place: settings
+                .database
+                .clone()
+                .map(|database| Place::Database(database.into()))
+                .or(file.map(Place::File)),
             shared: Arc::new(Shared {
                 host,
                 settings: Mutex::new(settings.into()),
@@ -65,7 +82,7 @@ impl Ledger {
 
     /// Whether there is a place to keep one.
     pub(crate) fn is_possible(&self) -> bool {
-        self.path.is_some()
+        self.place.is_some()
     }
 
     /// Whether this host has used it.
@@ -75,7 +92,10 @@ impl Ledger {
 
     /// Whether any host has made it yet.
     pub(crate) fn exists(&self) -> bool {
-        self.is_open() || self.path.as_deref().is_some_and(Path::exists)
+        match &self.place {
+            Some(Place::File(path)) => self.is_open() || path.exists(),
+            place => place.is_some(),
+        }
     }
 
     pub(crate) fn settings(&self) -> Arc<LedgerConfig> {
@@ -105,6 +125,25 @@ impl Ledger {
         self.submit(Access::Write, work).await
     }
 
+    /// Like `write`, but if the commit is in doubt, runs `work` again until the ledger can say. It is told that it
+    /// may have been done already.
+    pub(crate) async fn write_for_certain<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Books<'_>, bool) -> Result<T, Error> + Clone + Send + 'static,
+    ) -> Result<T, Error> {
+        let mut is_repeat = false;
+        loop {
+            let work = work.clone();
+            match self.write(move |books| work(books, is_repeat)).await {
+                Err(error) if error.is_in_doubt() || (is_repeat && error.kind() == ErrorKind::Storage) => {
+                    is_repeat = true;
+                    tokio::time::sleep(RETRY).await;
+                }
+                done => return done,
+            }
+        }
+    }
+
     async fn submit<T: Send + 'static>(
         &self,
         access: Access,
@@ -120,8 +159,8 @@ impl Ledger {
         result.await.map_err(|_| lost())?
     }
 
-    fn clerk(&self) -> Result<&mpsc::Sender<Box<dyn Job>>, Error> {
-        let path = self.path.as_ref().ok_or_else(|| {
+    fn clerk(&self) -> Result<&Arc<Jobs>, Error> {
+        let place = self.place.as_ref().ok_or_else(|| {
             Error::new(
                 ErrorKind::Config,
                 "this needs a ledger, and the host has no state folder to keep one in",
@@ -131,12 +170,44 @@ impl Ledger {
         let start = || {
             // Bounded by `places`.
             let (sender, jobs) = mpsc::channel();
-            let (path, shared) = (path.clone(), self.shared.clone());
-            let serve = move || Clerk::new(sqlite::Connector::new(path, shared.host), shared).serve(&jobs);
+            let (sender, shared) = (Arc::new(sender), self.shared.clone());
+            let connect = place.connector(&shared, &sender)?;
+            let serve = move || Clerk::new(connect(), shared).serve(&jobs);
             let thread = std::thread::Builder::new().name("ledger".into()).spawn(serve);
             thread.map(|_| sender).map_err(|error| Error::io("start the ledger's thread", error))
         };
         self.clerk.get_or_init(start).as_ref().map_err(Error::clone)
+    }
+}
+
+/// Is called on the clerk's thread, which its connections never leave.
+type Connector = Box<dyn FnOnce() -> Box<dyn Connect> + Send>;
+
+impl Place {
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    fn connector(&self, shared: &Shared, jobs: &Arc<Jobs>) -> Result<Connector, Error> {
+        match self.clone() {
+            Place::File(path) => {
+                let host = shared.host;
+                Ok(Box::new(move || Box::new(sqlite::Connector::new(path, host))))
+            }
+            #[cfg(feature = "postgres")]
+            Place::Database(database) => {
+                // One nudge may wait behind the one that is being served.
+                let (jobs, places) = (Arc::downgrade(jobs), Arc::new(Semaphore::new(2)));
+                let wake = move |has_news: bool| {
+                    let Some(jobs) = jobs.upgrade() else { return false };
+                    let place = places.clone().try_acquire_owned().ok().filter(|_| has_news);
+                    place.is_none_or(|place| jobs.send(Box::new(clerk::Nudge(place))).is_ok())
+                };
+                let connector = postgres::Connector::new(&database, shared.settings().lease, wake)?;
+                Ok(Box::new(move || Box::new(connector)))
+            }
+            #[cfg(not(feature = "postgres"))]
+            Place::Database(_) => {
+                Err(Error::new(ErrorKind::Config, "`ledger` needs toolbay's `postgres` feature"))
+            }
+        }
     }
 }
 

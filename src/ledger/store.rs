@@ -18,6 +18,14 @@ pub(super) enum Access {
     Write,
 }
 
+/// Opens one host's connections.
+pub(super) trait Connect {
+    fn connect(&mut self) -> Result<Box<dyn Store>, Error>;
+
+    /// How often to look for other hosts' changes.
+    fn poll_every(&self) -> Duration;
+}
+
 /// One connection. Its failures are [`ErrorKind::Storage`].
 pub(super) trait Store {
     /// Fails if the database has been given a newer format meanwhile.
@@ -26,7 +34,7 @@ pub(super) trait Store {
     /// Returns once the changes are on disk.
     fn commit(&self) -> Result<(), Error>;
 
-    /// Does nothing outside a transaction.
+    /// Does nothing outside a transaction. If it fails, the connection is not used again.
     fn roll_back(&self) -> Result<(), Error>;
 
     /// Runs one statement, whose parameters are written `?1`, `?2` and so on.
@@ -40,9 +48,14 @@ pub(super) trait Store {
 
     /// Whether a host is known to have ended, in which case nobody need wait for its lease to lapse.
     fn is_gone(&self, host: i64) -> bool;
+
+    /// Before this the database may have been away, so that no host could renew its lease.
+    fn reachable_since(&self) -> Millis {
+        0
+    }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Param<'a> {
     Null,
     Number(i64),
@@ -127,6 +140,13 @@ impl Row {
         let name = self.get::<Option<String>>(column)?;
         name.map_or(Json::NULL, |name| Json::string(&name)).decode().map_err(|_| damaged(column))
     }
+}
+
+pub(super) fn too_new(ledger: impl std::fmt::Display, format: i64, known: usize) -> Error {
+    Error::new(
+        ErrorKind::Config,
+        format!("the ledger {ledger} has format {format}; this toolbay knows up to {known}"),
+    )
 }
 
 fn damaged(column: &str) -> Error {

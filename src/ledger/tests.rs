@@ -21,7 +21,11 @@ fn new_call(key: &str, may_rerun: bool) -> NewCall {
 
 /// Two hosts whose leases lapse at once, and the key of a ready call.
 async fn two_hosts(folder: &Path, may_rerun: bool) -> ([Ledger; 2], String) {
-    let settings = LedgerConfig { lease: Duration::ZERO, ..LedgerConfig::default() };
+    let namespace = format!("t{}", crypto::hex::<8>());
+    let database = std::env::var("TOOLBAY_TEST_POSTGRES")
+        .ok()
+        .map(|url| Database { endpoint: crate::config::Endpoint::new(url), namespace });
+    let settings = LedgerConfig { database, lease: Duration::ZERO, ..LedgerConfig::default() };
     let hosts = [(); 2].map(|()| Ledger::new(Some(folder), settings.clone()));
     let call = new_call("key", may_rerun);
     let key = hosts[0].write(move |books| books.open(&call)).await.unwrap();

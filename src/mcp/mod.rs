@@ -5,7 +5,6 @@
 mod collect;
 mod follow;
 mod handshake;
-#[cfg(feature = "http")]
 pub(crate) mod http;
 mod methods;
 mod outbox;

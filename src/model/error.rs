@@ -49,7 +49,8 @@ pub enum ErrorKind {
     AlreadyAnswered,
     /// The call's id was used for another request. Nothing ran.
     Conflict,
-    /// The ledger cannot be read or written now. Nothing that was acknowledged is lost, and trying again is safe.
+    /// The ledger cannot be read or written now. Nothing that was acknowledged is lost, and trying again with
+    /// the same id is safe.
     Storage,
     /// A model's or a voice provider's back end refused, failed or cannot be reached.
     Provider,
@@ -83,6 +84,7 @@ struct Details {
     fault: Option<Fault>,
     /// A provider's HTTP status, and its code for the error.
     refusal: Option<(u16, Option<String>)>,
+    is_in_doubt: bool,
 }
 
 impl Error {
@@ -94,6 +96,7 @@ impl Error {
             stderr: String::new(),
             fault: None,
             refusal: None,
+            is_in_doubt: false,
         }))
     }
 
@@ -122,6 +125,16 @@ impl Error {
             *text = text.replace(secret, "[secret]");
         }
         self
+    }
+
+    /// For a commit that failed, and may have been made all the same.
+    pub(crate) fn in_doubt(mut self) -> Error {
+        Arc::make_mut(&mut self.0).is_in_doubt = true;
+        self
+    }
+
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.0.is_in_doubt
     }
 
     pub(crate) fn refusal(&self) -> Option<&(u16, Option<String>)> {
@@ -189,6 +202,7 @@ impl Error {
             stderr: stored.get_text("stderr").unwrap_or_default(),
             fault: stored.get("fault").and_then(|fault| fault.decode().ok()),
             refusal: None,
+            is_in_doubt: false,
         }))
     }
 }
@@ -238,6 +252,7 @@ impl From<Fault> for Error {
             stderr: String::new(),
             fault: Some(fault),
             refusal: None,
+            is_in_doubt: false,
         }))
     }
 }

@@ -134,7 +134,8 @@ impl Pipeline<'_> {
         call.approval = index.needs_approval(tool).then(approval);
         let is_promised = call.approval.is_some() || request.id.is_some();
         match self.record(call, request).await {
-            Err(error) if error.kind() == ErrorKind::Storage && !is_promised => {
+            // One that may have been recorded may be run from there.
+            Err(error) if error.kind() == ErrorKind::Storage && !is_promised && !error.is_in_doubt() => {
                 tracing::warn!("a call of `{}` runs unrecorded: {}", request.name, error.message());
                 Ok(None)
             }

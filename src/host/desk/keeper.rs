@@ -67,7 +67,7 @@ impl Keeper {
             let _until_done = until_done;
             let Target::Hosted { binding, .. } = &new.target else { return Some((call, first)) };
             let (name, bound) = (new.name.clone(), (new.request.name.clone(), binding.clone()));
-            let Ok(fence) = desk.ledger.write(move |books| books.adopt(&new)).await else {
+            let Ok(fence) = desk.ledger.write_for_certain(move |books, _| books.adopt(&new)).await else {
                 return Some((call, first));
             };
             desk.keepers.spawn(desk.until_closed(Keeper::new(&desk, fence, &name, bound, call).run(first)));

@@ -35,7 +35,13 @@ pub(super) async fn start_all(desk: &Arc<Desk>, calls: &Startable) -> Result<(),
             Err(why) if why.kind() == ErrorKind::Overloaded => return Err(why),
             Err(why) => return decline(desk, calls, &why).await.and(Err(why)),
         };
-        let Some(started) = desk.ledger.write(move |books| books.start(key)).await? else { continue };
+        let start = desk.ledger.write_for_certain(move |books, is_repeat| {
+            if is_repeat {
+                books.unstart(&key)?;
+            }
+            books.start(key)
+        });
+        let Some(started) = start.await? else { continue };
         let sent = CancellationToken::new();
         Keeper::start(view, started, &calls.binding, sent.clone());
         drop(holding);

@@ -141,9 +141,22 @@ impl Books<'_> {
         Ok(Some(Started { fence, name, request }))
     }
 
-    /// Records a call that is running here already.
+    /// Undoes this host's start of a call, if that was committed. The host must not have run it.
+    pub(crate) fn unstart(&self, key: &str) -> Result<(), Error> {
+        if self.call_row(key)?.get::<Option<i64>>("host")? == Some(self.host) {
+            self.let_go(key)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Records a call that is running here already. Doing so again is harmless.
     pub(crate) fn adopt(&self, call: &NewCall) -> Result<Fence, Error> {
-        self.take(&self.insert(call, false)?)
+        let key = &call.request.idempotency_key;
+        match self.call_row(key) {
+            Ok(_) => Ok(Fence { key: key.clone(), number: 1 }),
+            Err(_) => self.take(&self.insert(call, false)?),
+        }
     }
 
     fn take(&self, key: &str) -> Result<Fence, Error> {

@@ -57,10 +57,11 @@ impl Books<'_> {
 
     fn lost_hosts(&self, is_busy: bool) -> Result<Vec<i64>, Error> {
         let rows = self.rows("SELECT host, until FROM leases WHERE EXISTS (SELECT 1 FROM calls WHERE calls.host = leases.host)", &[])?;
+        let could_renew = self.store.reachable_since() + millis(self.settings.lease / 2) <= self.now;
         let mut lost = Vec::new();
         for row in rows {
             let (host, has_lapsed) = (row.get("host")?, row.get::<Millis>("until")? <= self.now);
-            if (has_lapsed && !(host == self.host && is_busy)) || self.store.is_gone(host) {
+            if (has_lapsed && could_renew && !(host == self.host && is_busy)) || self.store.is_gone(host) {
                 lost.push(host);
             }
         }

@@ -13,11 +13,11 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use self::presence::Presence;
-use super::store::{Access, Cell, Millis, Param, Row, Store, millis};
+use super::store::{Access, Cell, Connect, Millis, Param, Row, Store, millis, too_new};
 use crate::model::{Error, ErrorKind};
 
 /// Each takes the file from the format before it. Once released, none of them ever changes.
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
+const MIGRATIONS: &[&str] = &[concat!(include_str!("../format-1.sql"), include_str!("triggers.sql"))];
 /// How long to wait for another host's transaction.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -47,8 +47,14 @@ impl Connector {
     pub(super) fn new(path: PathBuf, host: i64) -> Connector {
         Connector { path, host, presence: None, inode: None }
     }
+}
 
-    pub(super) fn connect(&mut self) -> Result<Box<dyn Store>, Error> {
+impl Connect for Connector {
+    fn poll_every(&self) -> Duration {
+        Duration::from_millis(100)
+    }
+
+    fn connect(&mut self) -> Result<Box<dyn Store>, Error> {
         let path = self.path.clone();
         if self.inode.is_none() {
             create(&path).map_err(|error| failure(&path, error))?;
@@ -128,12 +134,8 @@ impl Sqlite {
     fn format(&self, migrations: &[&str]) -> Result<usize, Error> {
         let format = self.number("PRAGMA user_version")?;
         usize::try_from(format).ok().filter(|&format| format <= migrations.len()).ok_or_else(|| {
-            let (path, known) = (self.path.display(), migrations.len());
-            Error::new(
-                ErrorKind::Config,
-                format!("the ledger {path} has format {format}; this toolbay knows up to {known}"),
-            )
-            .with_hint("upgrade toolbay, or give it another state folder")
+            too_new(self.path.display(), format, migrations.len())
+                .with_hint("upgrade toolbay, or give it another state folder")
         })
     }
 

@@ -86,7 +86,7 @@ fn named_approvers_replace_operators_and_cannot_approve_their_own_calls() {
 
 #[test]
 fn nobody_is_an_operator_without_a_token() {
-    let bank = Bank::plain();
+    let bank = Bank::on_file("", GUARDED);
     let host = Served::start(bank.path(), &["--no-auth"]);
     let anyone = host.api("ops");
     anyone.post("sessions", json!({ "id": "s" }));

@@ -68,7 +68,7 @@ fn a_resumable_tools_questions_are_answered_between_commands() {
 
 #[test]
 fn a_running_host_notices_an_answer_given_from_any_folder() {
-    let bank = Bank::plain();
+    let bank = Bank::on_file("", GUARDED);
     let with_default_state = |folder: &Path, args: &[&str]| {
         let mut command = toolbay(folder, args);
         command.env("XDG_STATE_HOME", bank.path().join("xdg"));
@@ -121,7 +121,7 @@ fn check_fails_on_an_approve_glob_that_guards_nothing() {
 
 #[test]
 fn a_call_that_leaves_a_question_pending_gives_its_roots_first() {
-    let bank = Bank::plain();
+    let bank = Bank::on_file("", GUARDED);
     let fixture = in_repo("sdk/python/conformance/fixture.py");
     let call = ["call", fixture.to_str().unwrap(), "interview"];
     assert!(bank.run(&call).starts_with("exit 3"));

@@ -7,8 +7,6 @@ use std::thread::{scope, sleep};
 
 use super::*;
 
-const KILLS: usize = 200;
-
 /// SplitMix64.
 struct Dice(u64);
 
@@ -155,7 +153,8 @@ fn kill_at_random(hosts: usize) {
             });
         }
         let _even_after_a_failure = Ending(&run.is_over);
-        for _ in 0..KILLS {
+        // In a database each kill takes a lease to settle.
+        for _ in 0..if bank.database.is_some() { 60 } else { 200 } {
             // By work done, so that a slow machine gets as far as a fast one. Some hosts live to finish a backlog.
             let most = if dice.below(20) == 0 { 80 } else { 8 };
             let due = run.promised() + dice.below(most);

@@ -3,12 +3,14 @@
 mod answers;
 mod api;
 mod cli;
+mod file;
 mod kills;
 mod library;
 mod mcp;
 mod restarts;
 mod starts;
 mod storage;
+mod stores;
 mod webhook;
 
 use std::path::{Path, PathBuf};
@@ -20,22 +22,38 @@ use crate::support::binary::toolbay;
 use crate::support::web::{Served, WebClient};
 use crate::support::*;
 
+const GUARDED: &str = r#"approve = ["pay"]"#;
+
 /// A folder with the bank fixture, its config and its state.
-struct Bank(tempfile::TempDir);
+struct Bank {
+    folder: tempfile::TempDir,
+    /// The URL of the database that has its ledger.
+    database: Option<String>,
+}
 
 impl Bank {
     /// `top` goes at the top of the config, and `settings` into the server's table.
     fn new(top: &str, settings: &str) -> Bank {
-        let bank = Bank(folder(&[
-            ("out/effects", ""),
-            ("bank.py", &std::fs::read_to_string(fixture("bank")).unwrap()),
-        ]));
+        let bank = Bank {
+            folder: folder(&[
+                ("out/effects", ""),
+                ("bank.py", &std::fs::read_to_string(fixture("bank")).unwrap()),
+            ]),
+            database: stores::database(),
+        };
         bank.configure(top, settings);
         bank
     }
 
     fn plain() -> Bank {
-        Bank::new("", r#"approve = ["pay"]"#)
+        Bank::new("", GUARDED)
+    }
+
+    /// For what only a ledger in a state folder does.
+    fn on_file(top: &str, settings: &str) -> Bank {
+        let bank = Bank { database: None, ..Bank::new(top, settings) };
+        bank.configure(top, settings);
+        bank
     }
 
     fn configure(&self, top: &str, settings: &str) {
@@ -47,13 +65,13 @@ impl Bank {
         let server = "[servers.bank]\nrun = \"bank.py\"\nprefix = \"\"\nsandbox.write = [\"out\"]\nstop_timeout = \"100ms\"";
         std::fs::write(
             self.path().join("toolbay.toml"),
-            format!("{top}\n{}{server}\n{settings}\n", principals.concat()),
+            format!("{}{top}\n{}{server}\n{settings}\n", self.store(top), principals.concat()),
         )
         .unwrap();
     }
 
     fn path(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     fn ledger(&self) -> PathBuf {

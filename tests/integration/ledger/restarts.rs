@@ -75,6 +75,10 @@ fn any_other_call_is_interrupted_with_its_host() {
             (host.api("agent").call("1", "interview", json!({})), host.api("agent").hold());
         binary::signal(host.child.id(), signal);
         host.child.wait().unwrap();
+        if bank.database.is_some() {
+            // There it takes another host to see the lease lapse.
+            bank.serve().api("agent").next(&asking);
+        }
         let late = bank.run(&["answer", asking["pending"]["id"].as_str().unwrap(), r#"{"name":"Ada"}"#]);
         assert!(
             late.starts_with("exit 1") && bank.run(&["pending"]).contains("Nothing is pending"),
@@ -115,13 +119,13 @@ fn a_stalled_host_loses_its_calls_and_its_late_writes_are_refused() {
     assert_eq!(hosts[1].api("agent").get("sessions/s/calls/1?wait=3")["state"], "pending");
 
     // The test holds the lock, so that the host is not stopped with it.
-    let ledger = rusqlite::Connection::open(bank.ledger()).unwrap();
-    ledger.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let ledger = bank.connect();
+    ledger.lock();
     binary::signal(hosts[0].child.id(), Signal::SIGSTOP);
     eventually(|| {
         std::fs::read_to_string(format!("/proc/{}/stat", hosts[0].child.id())).unwrap().contains(") T ")
     });
-    ledger.execute_batch("COMMIT").unwrap();
+    ledger.run("COMMIT").unwrap();
     for call in [&asking, &running] {
         assert_eq!(outcome(&hosts[1].api("agent").next(call)), "interrupted: host-lost");
     }

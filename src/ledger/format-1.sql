@@ -1,4 +1,5 @@
 -- Times are milliseconds since 1970. JSON is kept as text, exactly as it came.
+-- Every store has these tables; postgres/dialect.rs renames the types.
 
 CREATE TABLE sessions (
     principal TEXT NOT NULL,
@@ -94,12 +95,6 @@ CREATE TABLE journal (
 ) STRICT;
 CREATE INDEX journal_by_call ON journal (call);
 CREATE INDEX journal_by_session ON journal (principal, session, number) WHERE state IS NOT NULL;
-
-CREATE TRIGGER journal_is_never_changed BEFORE UPDATE ON journal
-BEGIN SELECT RAISE(ABORT, 'the journal is append-only'); END;
-CREATE TRIGGER journal_goes_only_with_its_call BEFORE DELETE ON journal
-WHEN EXISTS (SELECT 1 FROM calls WHERE key = OLD.call)
-BEGIN SELECT RAISE(ABORT, 'the journal is append-only'); END;
 
 CREATE TABLE leases (
     host INTEGER PRIMARY KEY,

@@ -1,0 +1,164 @@
+//! A blocking connection to PostgreSQL, in which nothing waits for ever.
+
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::config::Database;
+use crate::model::{Error, ErrorKind};
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than the server waits for a lock.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub(super) struct Address {
+    config: Config,
+    tls: MakeRustlsConnect,
+    pub(super) schema: String,
+}
+
+impl Address {
+    pub(super) fn of(database: &Database) -> Result<Address, Error> {
+        database.check()?;
+        // The client library knows no setting that verifies.
+        let (base, query) = database.endpoint.url.split_once('?').unwrap_or((&database.endpoint.url, ""));
+        let is_ours = |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
+        let (ours, others): (Vec<_>, Vec<_>) =
+            query.split('&').filter(|pair| !pair.is_empty()).partition(is_ours);
+        let setting = |name: &str| ours.iter().rev().find_map(|pair| pair.strip_prefix(name));
+        // The library's own words could quote the password.
+        let mut config: Config = format!("{base}?{}", others.join("&"))
+            .parse()
+            .map_err(|_| mistake("its URL is malformed, or has an unknown setting"))?;
+
+        let uses_tls = match setting("sslmode=") {
+            None => {
+                !(config.get_hosts().iter().all(is_local)
+                    && config.get_hostaddrs().iter().all(IpAddr::is_loopback))
+            }
+            Some("disable") => false,
+            Some("require" | "verify-ca" | "verify-full") => true,
+            Some(_) => {
+                return Err(mistake("`sslmode` must be `verify-full`, `verify-ca`, `require` or `disable`"));
+            }
+        };
+        config
+            .ssl_mode(if uses_tls { SslMode::Require } else { SslMode::Disable })
+            .tcp_user_timeout(PATIENCE);
+        config.keepalives_idle(PATIENCE);
+        if config.get_application_name().is_none() {
+            config.application_name("toolbay");
+        }
+        let roots = setting("sslrootcert=").filter(|file| *file != "system");
+        let tls = tls(uses_tls, roots.map(|file| percent_decode_str(file).decode_utf8_lossy()).as_deref())?;
+        Ok(Address {
+            config,
+            tls: MakeRustlsConnect::new(tls),
+            schema: format!("toolbay_{}", database.namespace),
+        })
+    }
+
+    pub(super) fn connect(&self) -> Result<Connection, Error> {
+        let runtime = Builder::new_current_thread().enable_all().build().map_err(failure)?;
+        let connecting = runtime
+            .block_on(async { timeout(CONNECT_PATIENCE, self.config.connect(self.tls.clone())).await });
+        let (client, mut socket) = match connecting {
+            Ok(connected) => connected.map_err(explain)?,
+            Err(_) => {
+                // A lookup of its name may still be blocking a thread.
+                runtime.shutdown_background();
+                return Err(failure("it did not take the connection in time"));
+            }
+        };
+        let heard = Arc::new(Notify::new());
+        let bell = heard.clone();
+        runtime.spawn(async move {
+            while let Some(Ok(_)) = poll_fn(|cx| socket.poll_message(cx)).await {
+                bell.notify_one();
+            }
+        });
+        Ok(Connection { client, heard, runtime })
+    }
+}
+
+pub(super) struct Connection {
+    pub(super) client: Client,
+    heard: Arc<Notify>,
+    runtime: Runtime,
+}
+
+impl Connection {
+    pub(super) fn wait<T>(
+        &self,
+        request: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, Error> {
+        let answered = self.runtime.block_on(async { timeout(PATIENCE, request).await });
+        answered.map_err(|_| failure("it did not answer in time"))?.map_err(explain)
+    }
+
+    pub(super) fn script(&self, sql: &str) -> Result<(), Error> {
+        self.wait(self.client.batch_execute(sql))
+    }
+
+    /// Whether a notification came within `patience`.
+    pub(super) fn hears(&self, patience: Duration) -> bool {
+        self.runtime.block_on(async { timeout(patience, self.heard.notified()).await.is_ok() })
+    }
+}
+
+fn is_local(host: &Host) -> bool {
+    match host {
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        }
+        Host::Unix(_) => true,
+    }
+}
+
+fn tls(is_used: bool, roots_file: Option<&str>) -> Result<ClientConfig, Error> {
+    // The provider is named here, since installing a default one would change an embedder's TLS.
+    #[allow(deprecated, reason = "the other provider takes minutes to build")]
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let (builder, mut roots) =
+        (builder.with_safe_default_protocol_versions().map_err(mistake)?, RootCertStore::empty());
+    if let Some(file) = roots_file {
+        let unreadable = |error| mistake(format!("cannot read {file}: {error}"));
+        for certificate in CertificateDer::pem_file_iter(file).map_err(unreadable)? {
+            roots.add(certificate.map_err(unreadable)?).map_err(mistake)?;
+        }
+    } else if is_used {
+        return Ok(builder.with_platform_verifier().map_err(mistake)?.with_no_client_auth());
+    }
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// The server's details are left out, since they quote rows.
+fn explain(error: tokio_postgres::Error) -> Error {
+    match (error.as_db_error(), std::error::Error::source(&error)) {
+        (Some(refusal), _) => failure(refusal.message()),
+        (_, Some(cause)) => failure(format!("{error}: {cause}")),
+        _ => failure(error),
+    }
+}
+
+pub(super) fn failure(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Storage, format!("cannot use the ledger's database: {cause}"))
+}
+
+fn mistake(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Config, format!("`ledger` is wrong: {what}"))
+}
