@@ -88,14 +88,12 @@ class Postgres(ExitStack):
     def url(self, database="postgres", user=USER):
         return f"postgres://{user}@{quote(str(self.sockets), safe='')}:{self.port}/{database}"
 
-    def start(self, env=None):
+    def start(self):
         """Returns once it takes connections."""
         argv = [self._programs / "postgres", "-D", self._data]
         argv += [f"--{name}={value}" for name, value in self._settings.items()]
-        options = self._options()
-        options["env"] |= env or {}
         with self._log.open("a") as log:
-            self._process = subprocess.Popen(argv, stdout=log, stderr=log, **options)
+            self._process = subprocess.Popen(argv, stdout=log, stderr=log, **self._options())
         end = time.monotonic() + DEADLINE
         while not self._is_ready():
             if self._process.poll() is not None or time.monotonic() > end:
@@ -119,10 +117,6 @@ class Postgres(ExitStack):
     def crash(self):
         """Stops at once, so that the next start must recover from the write-ahead log."""
         self.stop(signal.SIGQUIT)
-
-    def restart(self):
-        self.stop()
-        self.start()
 
     def sql(self, script, database="postgres"):
         """The lines that psql prints for it."""

@@ -1,39 +1,22 @@
 """psql reaches a database that it was granted, by TCP or by socket, and not otherwise."""
 
-import shutil
-import signal
-import socket
-import subprocess
-from pathlib import Path
-
 import pytest
-from listeners import port_of
-from world import Mode, World, need
+from postgres import USER, Postgres, programs
+from world import need
 
 
 @pytest.fixture(scope="session")
 def database(binary):
     """The path of psql, and the socket folder and port of a new cluster."""
-    initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
-    programs = Path(need(initdb, "PostgreSQL")).resolve().parent
-    with World(binary, Mode("basic", None, is_root=False)) as world:
-        data, options = world.root / "data", {"cwd": world.root, "env": {"LC_ALL": "C"}, **world.user}
-        world.root.chmod(0o755)
-        sockets = world.folder("sockets")
-        create = [programs / "initdb", "--no-sync", "--auth=trust", "--username=guards", data]
-        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **options)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = port_of(free)
-        argv = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", sockets]
-        server = world.enter_context(subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, **options))
-        world.callback(server.send_signal, signal.SIGINT)
-        assert any("ready to accept connections" in line for line in server.stderr)
-        yield programs / "psql", sockets, port
+    psql = need(programs(), "PostgreSQL") / "psql"
+    with Postgres(tcp="host all all 127.0.0.1/32 trust", parent=binary.parent) as server:
+        server.sockets.chmod(0o755)
+        yield psql, server.sockets, server.port
 
 
 def test_psql_reaches_only_a_granted_database(world, database):
     psql, sockets, port = database
-    argv = [psql, "-XAt", "--host={host}", f"--port={port}", "-Uguards", "-cselect 6 * 7", "postgres"]
+    argv = [psql, "-XAt", "--host={host}", f"--port={port}", f"-U{USER}", "-cselect 6 * 7", "postgres"]
     policies = {
         "tcp": {"net": [f"tcp://localhost:{port}"]},
         "socket": {"sockets": [sockets / f".s.PGSQL.{port}"]},

@@ -1,0 +1,43 @@
+import pytest
+
+pytest.register_assert_rewrite("host", "chat", "cluster")
+
+from certificates import Authority  # noqa: E402
+from cluster import Cluster, need  # noqa: E402
+from model import Model  # noqa: E402
+from postgres import Postgres, programs  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="session")
+def postgres(authority):
+    """Over TCP it wants TLS and a password. Its certificate is for `localhost`, and not for its address."""
+    need(programs(), "PostgreSQL")
+    rule = "hostssl all all 127.0.0.1/32 scram-sha-256"
+    with Postgres(tcp=rule, tls=authority.issue("localhost")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def model_server():
+    with Model() as server:
+        yield server
+
+
+@pytest.fixture
+def model(model_server):
+    model_server.reset()
+    yield model_server
+    assert not model_server.faults
+    assert not model_server.answers, "the model was asked less often than scripted"
+
+
+@pytest.fixture
+def cluster(tmp_path, postgres, model_server):
+    """A namespace of the test's own, with no replicas yet."""
+    with Cluster(tmp_path, postgres, model_server) as cluster:
+        yield cluster
