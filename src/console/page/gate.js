@@ -1,0 +1,58 @@
+// Shows the sign-in form or the console, and whether the host can be reached.
+
+import { byId, fill, refill, setText } from "./dom.js";
+import { host } from "./host.js";
+import { token } from "./token.js";
+import { notice, state } from "./widgets.js";
+
+/** @import { Link } from "./host.js" */
+
+/** @type {Partial<Record<Link, [string, string]>>} */
+const COMPLAINTS = {
+  "wrong-token": [
+    "The host does not know this token",
+    "A token from toolbay console works only as long as that run of it.",
+  ],
+  "not-operator": [
+    "This token is not an operator's",
+    "The console shows every caller's calls and can approve them, so it needs an operator's token.",
+  ],
+};
+
+export function keepGate() {
+  const input = /** @type {HTMLInputElement} */ (byId("token"));
+  const [gate, app, complaint] = [byId("gate"), byId("app"), byId("gate-complaint")];
+  gate.addEventListener("submit", (event) => {
+    event.preventDefault();
+    fill(complaint);
+    host.signIn(input.value.trim());
+  });
+  byId("sign-out").addEventListener("click", () => {
+    token.value = "";
+    location.reload();
+  });
+
+  host.changed.listen(() => {
+    const { link, status } = host;
+    const isIn = link === "live" || link === "away";
+    const wasOut = !gate.hidden;
+    gate.hidden = isIn;
+    app.hidden = !isIn;
+    if (!isIn) {
+      const said = COMPLAINTS[link];
+      fill(complaint, said && notice("bad", ...said));
+      input.focus();
+      input.select();
+      return;
+    }
+    input.value = "";
+    if (wasOut) byId("view").focus();
+    const isAway = link === "away";
+    app.classList.toggle("is-away", isAway);
+    refill(byId("link"), link, () => [isAway ? state("bad", "Away") : state("good", "Live")]);
+    const advice = `${status ? "This is what it said last. " : ""}The console goes on by itself when it is back.`;
+    refill(byId("away"), isAway, () => [isAway && notice("warn", "The host is not answering", advice)]);
+    setText(byId("source"), status?.source?.split("/").slice(-2).join("/") ?? "");
+    byId("source").title = status?.source ?? "";
+  });
+}

@@ -1,0 +1,158 @@
+// The playground: the catalog to search, and the bench of whatever is chosen in it.
+
+import { Bench } from "./bench.js";
+import { catalog, KINDS } from "./catalog.js";
+import { arrange, h, refill, setText } from "./dom.js";
+import { count, plural, words } from "./format.js";
+import { host } from "./host.js";
+import { Picker } from "./picker.js";
+import { legible } from "./text.js";
+import { blank, matcher, notice, Segments, searchBox } from "./widgets.js";
+
+/** @import { Entry, Kind } from "./catalog.js" */
+/** @import { View } from "./main.js" */
+
+/** How many forms and outputs are kept, besides those of calls that run. */
+const MAX_BENCHES = 50;
+
+/** @implements {View} */
+export class Playground {
+  /** @type {Kind} */
+  #kind = "tool";
+  /** @type {Partial<Record<Kind, string>>} */
+  #chosen = {};
+  /** @type {Map<string, Bench>} The one that was shown last is last. */
+  #benches = new Map();
+  /** @type {Bench | undefined} */
+  #bench;
+  #search = searchBox("Search", () => this.#searched());
+  #kinds = new Segments(
+    "Kind",
+    KINDS.map((kind) => [kind, `${words(kind)}s`]),
+    this.#kind,
+    (kind) => this.#turnTo(kind),
+  );
+  /** @type {Picker<Entry>} */
+  #picker = new Picker({
+    label: "Catalog",
+    key: (entry) => entry.name,
+    render: ({ name, title, description }) => [
+      h("span", "row-title name", legible(name)),
+      h("span", "row-note", legible((title || description).slice(0, 200))),
+    ],
+    onChoose: (entry) => this.#open(entry.name),
+    onEnter: () => this.#bench?.focus(),
+  });
+  #tally = h("p", { class: "list-foot", role: "status" });
+  #trouble = h("div", "list-trouble");
+  #stage = h("div", "stage");
+  #blank = h("div", "centre");
+
+  constructor() {
+    const head = h("div", "list-head", this.#kinds.element, this.#search.element);
+    const list = h("div", "list", head, this.#trouble, this.#picker.element, this.#tally);
+    this.element = h("div", "split playground", h("h1", "offscreen", "Playground"), list, this.#stage);
+    this.#picker.driveFrom(this.#search.input);
+    this.keys = {
+      "/": () => this.#search.input.select(),
+      j: () => this.#picker.move(1),
+      k: () => this.#picker.move(-1),
+      submit: () => this.#bench?.submit(),
+    };
+    catalog.changed.listen(() => this.#draw());
+  }
+
+  /** @param {URLSearchParams} params */
+  show(params) {
+    const kind = KINDS.find((kind) => params.has(kind));
+    if (kind) {
+      this.#chosen[kind] = params.get(kind) ?? "";
+      this.#search.input.value = "";
+    }
+    this.#turnTo(kind ?? this.#kind);
+    this.update();
+  }
+
+  update() {
+    if (host.link === "live") catalog.update();
+  }
+
+  /** @param {Kind} kind */
+  #turnTo(kind) {
+    if (kind !== this.#kind) this.#search.input.value = "";
+    this.#kind = kind;
+    this.#kinds.value = kind;
+    this.#search.input.placeholder = `Search ${kind}s`;
+    this.#draw();
+    this.#picker.mark(this.#chosen[kind]);
+  }
+
+  #searched() {
+    this.#picker.element.scrollTop = 0;
+    this.#draw();
+  }
+
+  #draw() {
+    const kind = this.#kind;
+    const [entries, trouble] = [catalog.entries[kind], catalog.trouble[kind]];
+    const query = this.#search.input.value;
+    const matches = matcher(query);
+    const found = (entries ?? []).filter((entry) => matches(entry.words));
+    // Those with the words in their names come before those that only mention them.
+    const { named = [], others = [] } = Object.groupBy(found, (entry) =>
+      matches(entry.name.toLowerCase()) ? "named" : "others",
+    );
+    this.#picker.setItems([...named, ...others]);
+    const all = entries ? plural(entries.length, kind) : "Loading…";
+    setText(this.#tally, entries && query ? `${count(found.length)} of ${all}` : all);
+    refill(this.#trouble, trouble, () => [
+      trouble && notice("bad", `The ${kind}s could not be listed`, trouble),
+    ]);
+    this.#open(this.#chosen[kind] ?? entries?.[0]?.name);
+  }
+
+  /** @param {string | undefined} name */
+  #open(name) {
+    const [kind, key] = [this.#kind, `${this.#kind} ${name}`];
+    const entries = catalog.entries[kind];
+    const entry = entries?.find((entry) => entry.name === name);
+    this.#chosen[kind] = name;
+    if (this.#picker.chosen !== name || !this.#bench) this.#picker.mark(name);
+    this.#bench = this.#benches.get(key) ?? (entry && new Bench(entry));
+    if (this.#bench) {
+      this.#bench.update(entry);
+      this.#keep(key, this.#bench);
+    } else {
+      refill(this.#blank, [key, !entries], () => [
+        entries &&
+          (name === undefined
+            ? blank(
+                "playground",
+                `No ${kind}s`,
+                "Those that a server offers are listed here as soon as it does.",
+              )
+            : blank(
+                "playground",
+                `No such ${kind}`,
+                "No server offers ",
+                h("code", "", legible(name)),
+                " now.",
+              )),
+      ]);
+    }
+    arrange(this.#stage, [this.#bench?.element ?? this.#blank]);
+    const hash = `#playground${name === undefined ? "" : `?${new URLSearchParams({ [kind]: name })}`}`;
+    if (this.element.checkVisibility() && location.hash !== hash) history.replaceState(null, "", hash);
+  }
+
+  /**
+   * @param {string} key
+   * @param {Bench} bench
+   */
+  #keep(key, bench) {
+    this.#benches.delete(key);
+    this.#benches.set(key, bench);
+    const idle = [...this.#benches].filter(([, bench]) => !bench.isRunning);
+    for (const [key] of idle.slice(0, -MAX_BENCHES)) this.#benches.delete(key);
+  }
+}
