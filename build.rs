@@ -37,7 +37,9 @@ const CARRIED: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
 ];
-const SOURCE_ENDINGS: [&str; 7] = [".py", "py.typed", ".ts", ".go", "go.mod", "go.sum", ".rs"];
+const CONSOLE: &str = "src/console/page";
+const SOURCE_ENDINGS: [&str; 11] =
+    [".py", "py.typed", ".ts", ".go", "go.mod", "go.sum", ".rs", ".html", ".css", ".js", ".svg"];
 const NOT_CARRIED: [&str; 6] = ["conformance", "e2e", "tests", "tools", "testdata", "_test.go"];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -65,7 +67,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     rows.sort();
-    Ok(fs::write(output.join("carried.rs"), format!("&[{}]", rows.join(",")))?)
+    fs::write(output.join("carried.rs"), format!("&[{}]", rows.join(",")))?;
+
+    println!("cargo::rerun-if-changed={CONSOLE}");
+    let page = sources(root.join(CONSOLE), Path::new(""))?;
+    let mut rows =
+        Vec::from_iter(page.iter().map(|(file, name)| format!("({name:?}, include_str!({file:?}))")));
+    rows.sort();
+    Ok(fs::write(output.join("console.rs"), format!("&[{}]", rows.join(",")))?)
 }
 
 /// A file, or the sources in a folder, each with its place.

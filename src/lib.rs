@@ -37,6 +37,8 @@ pub mod cli;
 mod config;
 #[cfg(feature = "cli")]
 mod conformance;
+#[cfg(feature = "cli")]
+mod console;
 mod crypto;
 mod driver;
 mod export;
@@ -50,6 +52,8 @@ mod host;
 mod http;
 mod jsonrpc;
 mod ledger;
+#[cfg(feature = "cli")]
+mod logbook;
 mod manager;
 #[cfg(feature = "cli")]
 mod mcp;

@@ -87,11 +87,20 @@ pub(super) struct NewCall {
 }
 
 pub(super) async fn make_call(asked: Asked, new: NewCall) -> Result<CallRecord, Refusal> {
-    let (session, wait) = (asked.session().await?, wait_of(&asked)?.unwrap_or(DEFAULT_WAIT));
+    let (session, outage) = match asked.session().await {
+        // Another replica may have opened it, and an ordinary call of a hosted tool needs nothing of it.
+        Err(error) if error.is_outage() && new.id.is_none() => {
+            (asked.tenant.handle(asked.path("session"))?, Some(error))
+        }
+        session => (session?, None),
+    };
+    let wait = wait_of(&asked)?.unwrap_or(DEFAULT_WAIT);
     let request = Request::tool(&new.name, new.arguments.unwrap_or(Json::EMPTY_OBJECT));
     let begun = Begun::of(&mut session.call(Request { id: new.id, meta: new.meta, ..request })).await?;
     match begun {
         Begun::Recorded(id) => await_call(&session, &id, wait, Some("")).await,
+        // It may be one that the session has declared.
+        Begun::Over(Err(error)) if error.kind() == ErrorKind::NotFound => Err(outage.unwrap_or(error).into()),
         Begun::Over(Err(error)) if !may_have_run(&error) => Err(error.into()),
         Begun::Over(outcome) => Ok(unrecorded(new.name, outcome)),
     }

@@ -1,12 +1,15 @@
 //! The HTTP API under `/v1`: sessions, recorded calls and receipts, as JSON. It decides nothing about them.
 
+mod activity;
 mod chat;
 mod events;
 mod exports;
 mod handlers;
+mod metrics;
 mod openapi;
 mod refusal;
 mod route;
+mod status;
 mod tenant;
 mod voice;
 
@@ -17,8 +20,9 @@ use std::time::Duration;
 use axum::http::{Method, StatusCode};
 use axum::{Router, routing};
 
-use self::refusal::Refusal;
+pub(crate) use self::refusal::Refusal;
 use self::route::{OURS, Route};
+pub(crate) use self::status::{Identity, Server as ServerReport, Status};
 use self::tenant::Tenant;
 use crate::host::Host;
 use crate::http::Caller;
@@ -89,17 +93,26 @@ fn table() -> Vec<Route> {
             .query(AFTER),
         Route::json(Method::POST, "/v1/pending/{receipt}", handlers::answer)
             .about("answer", "Answer a receipt. The first answer wins, and repeating it is harmless"),
+        Route::json(Method::GET, "/v1/status", status::get)
+            .about("getStatus", "How this host and its servers are doing; for operators"),
+        Route::events(Method::GET, "/v1/activity", activity::stream)
+            .about("streamActivity", "This host's latest `log` lines and `call` timings; for operators")
+            .query(("follow", "`true` to go on with new ones"))
+            .query(("only", "`log` or `call`"))
+            .query(("server", "Only this server's")),
     ]
 }
 
 pub(crate) fn routes(
     host: &Host,
+    identity: &Arc<Identity>,
     callers: Vec<Caller>,
     voices: Option<Voices>,
     session_timeout: Duration,
 ) -> Router {
-    let tenant =
-        |caller: Caller| (caller.name.clone(), Tenant::new(host, &caller, voices.clone(), session_timeout));
+    let tenant = |caller: Caller| {
+        (caller.name.clone(), Tenant::new(host, identity, &caller, voices.clone(), session_timeout))
+    };
     let tenants: Tenants = Arc::new(callers.into_iter().map(tenant).collect());
     let table = table();
     let document = ([("content-type", "application/json")], openapi::document(&table).to_string());
@@ -108,6 +121,7 @@ pub(crate) fn routes(
     let refuse =
         |status, message: &'static str| async move || Refusal::new(status, "invalid-message", message);
     router
+        .route("/metrics", Route::events(Method::GET, "", metrics::get).handler)
         .route("/v1/openapi.json", routing::get(document))
         .route(
             "/v1/{*unknown}",

@@ -11,7 +11,7 @@ use crate::model::{Error, ErrorKind};
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Error")]
-pub(super) struct Refusal {
+pub(crate) struct Refusal {
     #[serde(skip)]
     pub(super) status: StatusCode,
     pub(super) error: Cause,

@@ -170,6 +170,11 @@ impl Asked {
         self.query.get(name).map(String::as_str)
     }
 
+    pub(super) fn require_operator(&self) -> Result<(), Refusal> {
+        let refusal = || Refusal::new(StatusCode::FORBIDDEN, "not-allowed", "this is for operators");
+        self.tenant.is_operator.then_some(()).ok_or_else(refusal)
+    }
+
     pub(super) async fn session(&self) -> Result<Session, Error> {
         self.tenant.resume(self.path("session")).await
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::Identity;
 use crate::host::{Host, Session, SessionOptions};
 use crate::http::{Caller, Uploads};
 use crate::model::{Capabilities, Error, ErrorKind, Json, lock};
@@ -18,6 +19,8 @@ const MAX_HANDLES: usize = 1024;
 pub(super) struct Tenant {
     /// For what belongs to no session.
     pub(super) own: Session,
+    pub(super) identity: Arc<Identity>,
+    pub(super) is_operator: bool,
     pub(super) uploads: Uploads,
     pub(super) voices: Option<Voices>,
     options: SessionOptions,
@@ -28,6 +31,7 @@ pub(super) struct Tenant {
 impl Tenant {
     pub(super) fn new(
         host: &Host,
+        identity: &Arc<Identity>,
         caller: &Caller,
         voices: Option<Voices>,
         session_timeout: Duration,
@@ -37,8 +41,15 @@ impl Tenant {
             SessionOptions::new().principal(&caller.name).capabilities(questions.unwrap_or_default());
         let options = if caller.is_operator { options.operator() } else { options };
         let own = host.session_with(options.clone());
-        let tenant =
-            Arc::new(Tenant { own, uploads: Uploads::new(), voices, options, handles: Mutex::default() });
+        let tenant = Arc::new(Tenant {
+            own,
+            identity: identity.clone(),
+            is_operator: caller.is_operator,
+            uploads: Uploads::new(),
+            voices,
+            options,
+            handles: Mutex::default(),
+        });
         tokio::spawn(drop_idle(Arc::downgrade(&tenant), session_timeout));
         tenant
     }

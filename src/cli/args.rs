@@ -9,12 +9,12 @@ use tracing::level_filters::LevelFilter;
 
 use super::grants::Grants;
 use super::init::Language;
-use super::stderr::{self, LogFilter};
+use super::{log, stderr};
 use crate::config::{HostConfig, Protocol, ServerConfig, state_root};
-use crate::crypto;
 use crate::export::Format;
 use crate::model::Error;
 use crate::model::names::to_server_name;
+use crate::{crypto, logbook};
 
 /// Runs an agent's tools as sandboxed, supervised child processes.
 #[derive(Parser)]
@@ -28,6 +28,9 @@ pub(super) struct Cli {
     /// Log errors only
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     quiet: bool,
+    /// How to write the log on standard error
+    #[arg(long, global = true, value_name = "FORMAT", env = "TOOLBAY_LOG_FORMAT", default_value = "text")]
+    log_format: log::Format,
 }
 
 #[derive(Subcommand)]
@@ -63,10 +66,21 @@ pub(super) enum Command {
     },
     /// Print the record of who called, who answered, and what ran
     Audit(Listing),
+    /// Show the running hosts and their servers
+    Status(Listing),
+    /// Print what the running hosts and their servers have logged
+    Logs(Logs),
+    /// Open a web page to watch servers, try tools and answer approvals
+    Console(Console),
     /// Write a small project with a few tools, ready to run
     Init(Init),
     /// Show what the sandbox can enforce on this machine
     Doctor,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -151,8 +165,35 @@ pub(super) struct Init {
     pub(super) folder: PathBuf,
 }
 
-#[derive(Args, Clone)]
-pub(super) struct Ledgers {
+#[derive(Args)]
+pub(super) struct Logs {
+    /// Only this server's lines
+    pub(super) server: Option<String>,
+    /// Go on with new lines, and new hosts
+    #[arg(short, long)]
+    pub(super) follow: bool,
+    /// Print each line as JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    #[command(flatten)]
+    pub(super) whose: Whose,
+}
+
+#[derive(Args)]
+pub(super) struct Console {
+    /// Listen on this port of 127.0.0.1, or on HOST:PORT; 0 picks a free port
+    #[arg(long, value_name = "ADDR", default_value = "0")]
+    pub(super) http: String,
+    /// Only print the page's address
+    #[arg(long)]
+    pub(super) no_open: bool,
+    #[command(flatten)]
+    pub(super) source: Source,
+}
+
+/// Which hosts a command is about.
+#[derive(Args, Clone, Default)]
+pub(super) struct Whose {
     /// The config or tool file that the host was given
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
@@ -163,14 +204,14 @@ pub(super) struct Ledgers {
 
 #[derive(Args)]
 pub(super) struct Listing {
-    /// The config or tool file that the host was given [default: toolbay.toml, or without one, all]
+    /// The config or tool file that the host was given
     #[arg(value_name = "SOURCE", conflicts_with = "config")]
     source: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     pub(super) json: bool,
     #[command(flatten)]
-    ledgers: Ledgers,
+    whose: Whose,
 }
 
 #[derive(Args)]
@@ -184,26 +225,26 @@ pub(super) struct Answering {
     #[arg(long, value_name = "TEXT")]
     pub(super) reason: Option<String>,
     #[command(flatten)]
-    pub(super) ledgers: Ledgers,
+    pub(super) whose: Whose,
 }
 
 impl Listing {
-    pub(super) fn ledgers(&self) -> Ledgers {
-        Ledgers { config: self.source.clone().or(self.ledgers.config.clone()), ..self.ledgers.clone() }
+    pub(super) fn whose(&self) -> Whose {
+        Whose { config: self.source.clone().or(self.whose.config.clone()), ..self.whose.clone() }
     }
 }
 
-impl Ledgers {
+impl Whose {
     pub(super) fn source(&self) -> Source {
-        let Ledgers { config, state } = self.clone();
+        let Whose { config, state } = self.clone();
         Source { source: None, options: SourceOptions { config, state, grants: Grants::default() } }
     }
 }
 
 impl Cli {
     /// Commands other than `serve` report failures themselves, so the log would say it all twice.
-    pub(super) fn log_filter(&self) -> LogFilter {
-        let is_serving = matches!(self.command, Command::Serve(_));
+    pub(super) fn log_settings(&self) -> log::Settings {
+        let is_serving = matches!(self.command, Command::Serve(_) | Command::Console(_));
         let host = match (self.verbose, self.quiet) {
             (true, _) => LevelFilter::DEBUG,
             _ if !is_serving => LevelFilter::OFF,
@@ -211,7 +252,8 @@ impl Cli {
             _ => LevelFilter::INFO,
         };
         let is_running_tools = is_serving || matches!(self.command, Command::Call(_));
-        LogFilter { host, output: self.verbose || (is_running_tools && !self.quiet) }
+        let output = self.verbose || (is_running_tools && !self.quiet);
+        log::Settings { host, output, format: self.log_format, is_kept: is_serving }
     }
 }
 
@@ -235,6 +277,10 @@ impl Source {
         Ok(self.options.state_folder(&file, &[file.clone().into()]))
     }
 
+    pub(super) fn name(&self) -> Result<String, Error> {
+        Ok(self.file()?.display().to_string())
+    }
+
     /// The source by its canonical path.
     pub(super) fn file(&self) -> Result<PathBuf, Error> {
         let path = self.path()?;
@@ -244,6 +290,11 @@ impl Source {
 }
 
 impl Serve {
+    /// Of a command only the program, since its arguments may have secrets.
+    pub(super) fn name(&self) -> Result<String, Error> {
+        self.command.first().map_or_else(|| self.source.name(), |program| Ok(program.display().to_string()))
+    }
+
     pub(super) fn load(&self) -> Result<HostConfig, Error> {
         let Some(program) = self.command.first().map(Path::new) else { return self.source.load() };
         let name = to_server_name(&program.file_name().unwrap_or_default().to_string_lossy());
@@ -255,8 +306,9 @@ impl Serve {
 }
 
 impl SourceOptions {
-    /// Applies the flags.
+    /// Applies the flags, and keeps the config's secrets out of the log from now on.
     fn place(&self, config: HostConfig, state_folder: Option<PathBuf>) -> Result<HostConfig, Error> {
+        logbook::add_secrets(config.secrets());
         self.grants.apply(state_folder.into_iter().fold(config, HostConfig::state_dir))
     }
 

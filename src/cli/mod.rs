@@ -4,14 +4,20 @@ mod args;
 mod call;
 mod check;
 mod conformance;
+mod console;
 mod doctor;
 mod grants;
+mod hosts;
 mod init;
 mod linger;
 mod list;
+mod log;
+mod logs;
 mod questions;
 mod receipts;
+mod running;
 mod serve;
+mod status;
 mod stderr;
 mod stdout;
 mod values;
@@ -19,7 +25,7 @@ mod watch;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,7 +61,7 @@ impl From<&Error> for Status {
 /// Runs the `toolbay` command. It is public for the binary's sake only.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    stderr::install(cli.log_filter());
+    log::install(cli.log_settings());
     raise_descriptor_limit();
     // One thread is fastest: a call is a few microseconds of work between two waits.
     let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -89,6 +95,14 @@ async fn run(cli: Cli) -> Result<Status, Error> {
         }
         Command::Audit(args) => receipts::audit(args).await,
         Command::Init(args) => init::run(args),
+        Command::Status(args) => status::run(args).await,
+        Command::Logs(args) => logs::run(args).await,
+        Command::Console(args) => console::run(args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "toolbay", &mut script);
+            stdout::Stdout::new().write(&script).await.map(|()| Status::Success)
+        }
         Command::Doctor => doctor::run().await,
         Command::Check { conformance: false, source } => check::run(source).await,
         Command::Check { conformance: true, source } => conformance::run(source).await,

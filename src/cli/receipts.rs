@@ -2,18 +2,19 @@
 //! and running hosts notice.
 
 use std::fs;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use super::args::{Answering, Ledgers, Listing, mistake};
+use super::args::{Answering, Listing, Whose};
+use super::status::roughly;
 use super::stdout::Stdout;
 use super::{Status, stderr};
-use crate::config::{HostConfig, LedgerConfig, Principal, state_root};
+use crate::config::{HostConfig, LedgerConfig, Principal};
 use crate::ledger::{self, Ledger};
 use crate::model::*;
 
 pub(super) async fn pending(args: Listing) -> Result<Status, Error> {
     let (mut stdout, mut count) = (Stdout::new(), 0);
-    let ledgers = open(&args.ledgers(), false)?;
+    let ledgers = open(&args.whose(), false)?;
     if args.json {
         stdout.write(br#"{"pending":["#).await?;
     }
@@ -53,9 +54,7 @@ pub(super) fn describe(receipt: &Receipt) -> String {
     let word = |text: &str| {
         if names::is_plain(text) { text.to_owned() } else { Json::string(text).legible() }
     };
-    let left = receipt.expires_at.duration_since(SystemTime::now()).unwrap_or_default().as_secs();
-    let left =
-        humantime::format_duration(Duration::from_secs(if left < 60 { left } else { left - left % 60 }));
+    let left = roughly(receipt.expires_at.duration_since(SystemTime::now()).unwrap_or_default());
     let session =
         Some(&receipt.session).filter(|id| !id.is_empty()).map(|id| format!(", in session {}", word(id)));
     let question = receipt.question.as_ref().map(|asked| match asked.params.pick(["message", "url"]) {
@@ -78,7 +77,7 @@ pub(super) async fn answer(args: Answering, mut decision: Decision) -> Result<St
     (decision.by, decision.reason) = (args.by.or_else(|| std::env::var("USER").ok()), args.reason);
     let mut refusal = Error::new(ErrorKind::NotFound, format!("there is no receipt `{}`", args.id))
         .with_hint("`toolbay pending` lists them; give --config or --state if the host was given one");
-    for ledger in open(&args.ledgers, true)? {
+    for ledger in open(&args.whose, true)? {
         let (id, decision) = (args.id.clone(), decision.clone());
         match ledger.write(move |books| books.answer(&id, &operator(), &decision)).await {
             Ok(call) => {
@@ -101,7 +100,7 @@ pub(super) async fn answer(args: Answering, mut decision: Decision) -> Result<St
 
 pub(super) async fn audit(args: Listing) -> Result<Status, Error> {
     let mut stdout = Stdout::new();
-    for ledger in open(&args.ledgers(), false)? {
+    for ledger in open(&args.whose(), false)? {
         let mut after = 0;
         while let entries @ [.., (last, _)] = &ledger.read(move |books| books.audit(after)).await?[..] {
             after = *last;
@@ -129,33 +128,23 @@ fn operator() -> Actor {
 
 /// The ledger that the flags name. Without any, that of ./toolbay.toml; and all of the user's if there is no such file,
 /// or if `is_searching`.
-fn open(given: &Ledgers, is_searching: bool) -> Result<Vec<Ledger>, Error> {
+fn open(given: &Whose, is_searching: bool) -> Result<Vec<Ledger>, Error> {
     let source = given.source();
-    let (is_named, path) = (given.state.is_some() || given.config.is_some(), source.path()?);
-    if given.state.is_none() && given.config.is_some() && !path.exists() {
-        return Err(mistake(format!("there is no file {}", path.display())));
-    }
+    let path = source.file()?;
     // A config that has a mistake must not keep anyone from the file that its host wrote.
-    let loaded =
-        (path.extension() == Some("toml".as_ref()) && path.exists()).then(|| HostConfig::load(&path));
-    match loaded {
-        Some(Ok(config)) if config.ledger.database.is_some() => {
-            return Ok(vec![Ledger::new(None, config.ledger)]);
+    let may_name_database = path.extension() == Some("toml".as_ref())
+        && fs::read_to_string(&path).is_ok_and(|text| text.contains("namespace"));
+    if may_name_database {
+        let settings = HostConfig::load(&path)?.ledger;
+        if settings.database.is_some() {
+            return Ok(vec![Ledger::new(None, settings)]);
         }
-        Some(Err(error)) if fs::read_to_string(&path).is_ok_and(|text| text.contains("namespace")) => {
-            return Err(error);
-        }
-        _ => {}
     }
-    let folders: Vec<_> = if is_named || (path.exists() && !is_searching) {
+    let folders = if !given.is_named() && path.exists() && !is_searching {
         source.state_folder()?.into_iter().collect()
     } else {
-        let entries = state_root().into_iter().flat_map(fs::read_dir).flatten().flatten();
-        entries.map(|entry| entry.path()).collect()
+        given.state_folders()?
     };
-    Ok(folders
-        .into_iter()
-        .map(|folder| Ledger::new(Some(&folder), LedgerConfig::default()))
-        .filter(Ledger::exists)
-        .collect())
+    let ledgers = folders.iter().map(|folder| Ledger::new(Some(folder), LedgerConfig::default()));
+    Ok(ledgers.filter(Ledger::exists).collect())
 }

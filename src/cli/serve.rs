@@ -2,79 +2,55 @@
 
 use std::io::IsTerminal;
 
-use tokio_util::task::AbortOnDropHandle;
-
 use super::args::Serve;
-use super::watch::Watch;
+use super::running::Running;
 use super::{Status, stderr, stop_signal};
 use crate::config::HostConfig;
-use crate::host::Host;
+use crate::http::{FrontEnds, Listener, Tokens};
 use crate::mcp;
 use crate::model::{Error, ErrorKind};
 
 pub(super) async fn run(args: Serve) -> Result<Status, Error> {
     let stop = stop_signal()?;
-    let config = args.load()?;
-    let host = Host::new(config.clone())?;
-    // Any other failure may pass, and ordinary calls go on meanwhile.
-    if let Some(too_new) =
-        super::check::check_ledger(&host).await.err().filter(|error| error.kind() == ErrorKind::Config)
-    {
-        return Err(too_new);
-    }
-    // Watching begins before any server reads its code, so that no edit falls in between.
-    let watch = args.watch.then(|| Watch::new(host.clone(), args.source, config.clone())).transpose()?;
-    let _watching = watch.map(|watch| AbortOnDropHandle::new(tokio::spawn(watch.run())));
-    super::check::name_unsandboxed(&host);
-    #[cfg(target_env = "gnu")]
-    let _trimming = AbortOnDropHandle::new(tokio::spawn(return_memory()));
-    let _preparing = AbortOnDropHandle::new(tokio::spawn(prepare(host.clone())));
-
-    match args.http {
-        Some(address) => serve_http(host, &config, &address, args.no_auth, stop).await?,
-        None => {
-            if std::io::stdin().is_terminal() {
-                stderr::line(
-                    "Speaking MCP on standard input, for a client to run. To try a tool by hand, use `toolbay call`.",
-                );
-            }
-            mcp::stdio::serve(host, stop).await?;
+    let (config, source) = (args.load()?, args.name()?);
+    let watched = args.watch.then_some(args.source);
+    let Some(address) = args.http else {
+        let running = Running::start(&config, source, "stdio".to_owned(), watched).await?;
+        if std::io::stdin().is_terminal() {
+            stderr::line(
+                "Speaking MCP on standard input, for a client to run. To try a tool by hand, use `toolbay call`.",
+            );
         }
+        return mcp::stdio::serve(running.host.clone(), stop).await.map(|()| Status::Success);
+    };
+
+    check_principals(&config, args.no_auth)?;
+    let (tokens, token_file) = if args.no_auth { (Tokens::Unneeded, None) } else { Tokens::of(&config)? };
+    let callers = tokens.principals();
+    let listener = Listener::bind(&address, tokens, &config.http.allowed_hosts).await?;
+    let url = format!("http://{}", listener.address);
+    let running = Running::start(&config, source, url.clone(), watched).await?;
+    if let Some(file) = token_file {
+        stderr::line(format_args!("Clients need the bearer token in {}", file.display()));
     }
+    if !listener.address.ip().is_loopback() {
+        stderr::warning("tokens cross the network unencrypted, unless a proxy adds TLS");
+    }
+    stderr::line(format_args!("Serving MCP at {url}/mcp"));
+    stderr::line(format_args!("The HTTP API is at {url}/v1"));
+    let front_ends = FrontEnds::new(&running.host, &config, &running.identity, callers);
+    let wind_down = async {
+        front_ends.close();
+        running.host.shutdown().await;
+    };
+    listener.serve(front_ends.routes.clone(), stop, wind_down).await;
     Ok(Status::Success)
 }
 
-/// By itself glibc gives back only the top of its heap, so a burst of large results would stay resident.
-#[cfg(target_env = "gnu")]
-async fn return_memory() {
-    loop {
-        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-        // SAFETY: it takes no pointers, and locks the heap itself.
-        unsafe { nix::libc::malloc_trim(0) };
+fn check_principals(config: &HostConfig, no_auth: bool) -> Result<(), Error> {
+    if config.ledger.database.is_none() || !(no_auth || config.http.principals.is_empty()) {
+        return Ok(());
     }
-}
-
-async fn prepare(host: Host) {
-    host.prepare().await;
-    host.conflicts().iter().chain(&host.idle_approvals()).for_each(stderr::warning);
-}
-
-async fn serve_http(
-    host: Host,
-    config: &HostConfig,
-    address: &str,
-    no_auth: bool,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    let server = crate::http::Server::bind(address, config, no_auth).await?;
-    if let Some(file) = server.token_file() {
-        stderr::line(format_args!("Clients need the bearer token in {}", file.display()));
-    }
-    if !server.address().ip().is_loopback() {
-        stderr::warning("tokens cross the network unencrypted, unless a proxy adds TLS");
-    }
-    stderr::line(format_args!("Serving MCP at http://{}/mcp", server.address()));
-    stderr::line(format_args!("The HTTP API is at http://{}/v1", server.address()));
-    server.serve(host, stop).await;
-    Ok(())
+    Err(Error::new(ErrorKind::Config, "hosts that share a database need `[principals]`, and no --no-auth")
+        .with_hint("each would otherwise have callers of its own under the same names"))
 }

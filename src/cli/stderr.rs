@@ -5,17 +5,14 @@
 //! comes from tools.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write as _};
+use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
-use tracing::field::Field;
-use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-
+use super::log;
+use crate::logbook::{Level, Line, redact};
 use crate::model::limits::MIB;
 
 const MAX_QUEUED_BYTES: usize = 4 * MIB;
@@ -42,7 +39,8 @@ fn write_entries(entries: &mpsc::Receiver<Entry>) {
     for entry in entries {
         let mut text = String::from(if std::mem::take(&mut shows_status) { "\r\x1b[K" } else { "" });
         if let dropped @ 1.. = DROPPED.swap(0, Ordering::Relaxed) {
-            text += &format!("warning: dropped {dropped} lines, because stderr was not being read\n");
+            let message = format!("dropped {dropped} lines, because stderr was not being read");
+            text += &(log::render(&Line::new(Level::Warn, None, message)) + "\n");
         }
         if let Entry::Line(line) | Entry::Status(line) = &entry {
             QUEUED_BYTES.fetch_sub(line.len(), Ordering::Relaxed);
@@ -68,20 +66,25 @@ fn queue(entry: fn(String) -> Entry, text: String) {
     }
 }
 
+/// For the log alone, which has formatted it.
+pub(super) fn raw_line(text: String) {
+    queue(Entry::Line, text);
+}
+
 pub(super) fn line(text: impl fmt::Display) {
-    queue(Entry::Line, text.to_string());
+    log::write(Line::new(Level::Info, None, text.to_string()), true);
 }
 
 pub(super) fn status(text: &str) {
-    queue(Entry::Status, one_line(text, 76));
+    if log::is_json() { line(text) } else { queue(Entry::Status, one_line(&redact(text.to_owned()), 76)) }
 }
 
 pub(super) fn warning(text: impl fmt::Display) {
-    line(format_args!("warning: {text}"));
+    log::write(Line::new(Level::Warn, None, text.to_string()), true);
 }
 
 pub(super) fn error(text: impl fmt::Display) {
-    line(format_args!("error: {text}"));
+    log::write(Line::new(Level::Error, None, text.to_string()), true);
 }
 
 /// Waits until what is queued has been written, unless nobody is reading.
@@ -107,37 +110,4 @@ pub(super) fn printable(text: &str) -> Cow<'_, str> {
 
 pub(super) fn one_line(text: &str, max: usize) -> String {
     crate::model::names::clip(text.trim().lines().next().unwrap_or_default(), max).into()
-}
-
-pub(super) struct LogFilter {
-    pub(super) host: LevelFilter,
-    /// Whether to show what servers print.
-    pub(super) output: bool,
-}
-
-pub(super) fn install(filter: LogFilter) {
-    // Fails only if there is a subscriber already, which then serves.
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter));
-}
-
-impl<S: Subscriber> Layer<S> for LogFilter {
-    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        match metadata.target() {
-            "toolbay::output" => self.output,
-            target => target.starts_with("toolbay") && *metadata.level() <= self.host,
-        }
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let (mut server, mut message) = (String::new(), String::new());
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
-            "server" => server = format!("[{}] ", format!("{value:?}").trim_matches('"')),
-            _ => _ = write!(message, "{value:?}"),
-        });
-        match *event.metadata().level() {
-            Level::ERROR => error(format_args!("{server}{message}")),
-            Level::WARN => warning(format_args!("{server}{message}")),
-            _ => line(format_args!("{server}{message}")),
-        }
-    }
 }

@@ -2,12 +2,10 @@
 
 use std::fmt;
 
+use super::secrets::{SHORTEST_SECRET, of_headers};
 use super::tree::Field;
 use super::vars::{self, Unset};
 use crate::model::{Error, ErrorKind};
-
-/// Anything shorter would be found in ordinary words.
-const SHORTEST_SECRET: usize = 8;
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Endpoint {
@@ -33,9 +31,12 @@ impl Endpoint {
 
     /// Takes its credentials out of an error that the other side wrote.
     pub(crate) fn redact(&self, error: Error) -> Error {
-        let of_headers = self.headers.iter().filter_map(|(_, value)| value.split_whitespace().last());
-        let secrets = self.secrets.iter().chain(&self.api_key).map(|secret| secret.trim()).chain(of_headers);
-        secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).fold(error, Error::without)
+        self.credentials().fold(error, Error::without)
+    }
+
+    pub(super) fn credentials(&self) -> impl Iterator<Item = &str> {
+        let secrets = self.secrets.iter().chain(&self.api_key).map(|secret| secret.trim());
+        secrets.chain(of_headers(&self.headers)).filter(|secret| secret.len() >= SHORTEST_SECRET)
     }
 
     /// Reads `url`, `api_key` or `headers`, for the table that errors call `owner`.

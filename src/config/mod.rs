@@ -10,6 +10,7 @@ mod launch;
 mod ledger;
 mod model;
 mod sandbox;
+mod secrets;
 mod server;
 mod source;
 mod surroundings;

@@ -9,7 +9,6 @@ pub(crate) mod native;
 mod pipes;
 mod protomcp;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll};
@@ -158,13 +157,9 @@ impl Connection {
     pub(crate) async fn launch(start: Start, plan: Option<Plan>) -> Result<Connection, Error> {
         let config = start.config.clone();
         match &config.launch {
-            Launch::Local(program, protocol) => {
+            Launch::Local(program, _) => {
                 let plan = plan.map_or_else(|| runtime::plan(&config, program), Ok)?;
-                let imported = || match program {
-                    Program::File(file) => sources::protocol_of(&Path::new(&plan.cwd).join(file)),
-                    Program::Argv(_) => Protocol::Native,
-                };
-                match protocol.unwrap_or_else(imported) {
+                match sources::protocol(&config).unwrap_or(Protocol::Native) {
                     Protocol::Native => native::launch(plan, start).await,
                     Protocol::Mcp => mcp::launch(plan, start).await,
                     Protocol::Protomcp => protomcp::launch(plan, start).await,

@@ -1,12 +1,13 @@
 //! Keeps the index in step with the servers, and waits for those whose catalogs are not known yet.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::index::{Index, Member};
+use super::monitor::Monitor;
 use crate::chat::Models;
 use crate::config::ServerConfig;
 use crate::manager::{Bulletin, Manager, Server, ServerEvent};
@@ -18,6 +19,7 @@ const LISTING_PATIENCE: Duration = Duration::from_secs(10);
 pub(super) struct Directory {
     pub(super) bulletin: Arc<Bulletin>,
     pub(super) models: Models,
+    pub(super) monitor: OnceLock<Arc<Monitor>>,
     cache: Mutex<Cache>,
 }
 
@@ -33,6 +35,7 @@ impl Directory {
         Directory {
             bulletin: Arc::new(Bulletin::new(256)),
             models: Models::default(),
+            monitor: OnceLock::new(),
             cache: Mutex::default(),
         }
     }

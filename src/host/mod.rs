@@ -7,6 +7,7 @@ mod events;
 mod exported;
 mod index;
 mod lookup;
+pub(crate) mod monitor;
 mod pipeline;
 mod records;
 mod session;
@@ -16,6 +17,7 @@ mod updates;
 mod view;
 mod visibility;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -25,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use self::desk::Desk;
 use self::directory::Directory;
 pub use self::events::{SessionEvent, SessionEvents};
+use self::monitor::Monitor;
 pub use self::records::Pending;
 pub use self::session::{Session, SessionOptions};
 pub(crate) use self::settle::Begun;
@@ -182,6 +185,25 @@ impl Host {
         F: Future<Output = ()> + Send + 'static,
     {
         self.0.desk.spawn_tracked(work);
+    }
+
+    /// Calls are timed and counted from its first use on.
+    pub(crate) fn monitor(&self) -> &Monitor {
+        self.0.directory.monitor.get_or_init(|| Arc::new(Monitor::new()))
+    }
+
+    pub(crate) fn catalog_version(&self) -> u64 {
+        self.0.directory.bulletin.version()
+    }
+
+    /// The listed names of each server's tools, as far as they are known.
+    pub(crate) fn tools_by_server(&self) -> HashMap<String, Vec<String>> {
+        let (index, mut names) = (self.0.directory.index(), HashMap::<_, Vec<_>>::new());
+        for tool in index.tools.iter() {
+            let server = index.members[tool.member].config.name.clone();
+            names.entry(server).or_default().push(tool.item.name().to_owned());
+        }
+        names
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

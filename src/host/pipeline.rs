@@ -10,6 +10,7 @@ use tokio_util::sync::DropGuard;
 use super::desk::{Recording, binding};
 use super::index::{Index, Listed, Member};
 use super::lookup;
+use super::monitor::{Stage, Stopwatch};
 use super::view::View;
 use crate::call::{Call, CallEvent, Ending, Responder};
 use crate::manager::{Audience, Intercept, Lease, Verdict};
@@ -23,6 +24,7 @@ pub(super) struct Pipeline<'a> {
     pub(super) view: &'a Arc<View>,
     pub(super) responder: &'a Responder,
     pub(super) clearance: Option<&'a Clearance>,
+    pub(super) stopwatch: Stopwatch<'a>,
 }
 
 /// Says that a call has been through every step before its run, and for which tool.
@@ -69,7 +71,14 @@ impl Pipeline<'_> {
 
     pub(super) fn attended(view: Arc<View>, request: Request, clearance: Option<Clearance>) -> Call {
         Call::attended(|responder| async move {
-            Pipeline { view: &view, responder: &responder, clearance: clearance.as_ref() }.run(request).await
+            let monitor = view.directory.monitor.get().filter(|_| request.method == Method::CallTool);
+            let start = |monitor| Stopwatch::start(monitor, &request, clearance.is_some());
+            let stopwatch = monitor.map(start).unwrap_or_default();
+            let pipeline =
+                Pipeline { view: &view, responder: &responder, clearance: clearance.as_ref(), stopwatch };
+            let ending = pipeline.run(request).await;
+            pipeline.stopwatch.stop(&ending);
+            ending
         })
     }
 
@@ -93,8 +102,10 @@ impl Pipeline<'_> {
     async fn call_tool(&self, request: Request) -> Result<Ending, Error> {
         let mut passes = 0;
         loop {
-            let index = self.view.index_with_tool(&request.name).await?;
-            let tool = self.admit(&index, &request.name)?;
+            let unknown = |_: &Error| self.stopwatch.name(None, &request.name);
+            let index = self.view.index_with_tool(&request.name).await.inspect_err(unknown)?;
+            let tool = self.admit(&index, &request.name).inspect_err(unknown)?;
+            self.stopwatch.name(Some(&index.members[tool.member].config.name), tool.item.name());
             tool.item.validate(&request.arguments)?;
 
             let pass = Pass {
@@ -174,6 +185,7 @@ impl Pipeline<'_> {
     /// The `before` middleware.
     async fn screen(&self, pass: &Pass<'_>, request: &mut Request) -> Result<(), Error> {
         for &(member, hook) in pass.chain.iter().filter(|(_, hook)| hook.before) {
+            self.stopwatch.enter(Stage::Before);
             let intercept = Intercept::before(&hook.name, &request.name, request.arguments.clone());
             let verdict = self.consult(member, None, &intercept, pass, request).await;
             if let Verdict::Arguments(arguments) =
@@ -210,6 +222,7 @@ impl Pipeline<'_> {
         };
 
         for (&(member, hook), lease) in after_hooks().zip(&leases) {
+            self.stopwatch.enter(Stage::After);
             let intercept =
                 Intercept::after(&hook.name, &request.name, request.arguments.clone(), reply.clone());
             let withheld = format!("the tool ran, but middleware `{}` withheld its result", hook.name);
@@ -235,6 +248,7 @@ impl Pipeline<'_> {
                 self.clearance
                     .and_then(|clearance| clearance.sent.as_ref())
                     .inspect(|sent| sent.token().cancel());
+                self.stopwatch.enter(Stage::Run);
                 return Ok(());
             }
             pass.is_outdated.store(true, Ordering::Relaxed);
@@ -245,6 +259,7 @@ impl Pipeline<'_> {
         };
         let audience =
             Audience { wants_whole: !leases.is_empty(), gate: Some(&gate), ..Audience::of(self.responder) };
+        self.stopwatch.enter(Stage::Queue);
         self.exchange(pass.owner(), request, audience).await
     }
 

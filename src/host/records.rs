@@ -43,7 +43,9 @@ impl Session {
         Call::spawn(|responder| async move {
             let key = view.desk.ledger.read(move |books| books.key_of(&name)).await?;
             let asker = Request { capabilities, ..Request::tool("", Json::EMPTY_OBJECT) };
-            Pipeline { view: &view, responder: &responder, clearance: None }.follow(key, None, &asker).await
+            Pipeline { view: &view, responder: &responder, clearance: None, stopwatch: <_>::default() }
+                .follow(key, None, &asker)
+                .await
         })
     }
 

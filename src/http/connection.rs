@@ -1,21 +1,21 @@
 //! One client's connection, which is dropped if the client stalls.
 
+use std::time::Duration;
+
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use nix::sys::socket::{setsockopt, sockopt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use crate::model::limits::{KIB, STALL};
 
-pub(super) async fn serve(socket: TcpStream, routes: Router, closing: CancellationToken) {
-    // Neither option is needed for correctness, so a refusal is not worth failing the client for.
-    let _ = socket.set_nodelay(true);
-    // The kernel closes a connection whose peer has taken no data for this long.
-    let _ = setsockopt(&socket, sockopt::TcpUserTimeout, &(STALL.as_millis() as u32));
-
+pub(super) async fn serve(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    routes: Router,
+    closing: CancellationToken,
+) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(STALL).max_buf_size(256 * KIB);
     let connection = http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes));
@@ -25,4 +25,10 @@ pub(super) async fn serve(socket: TcpStream, routes: Router, closing: Cancellati
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }
+}
+
+/// Usually the host is out of descriptors, which a closing connection will mend.
+pub(super) async fn after_failed_accept(error: std::io::Error) {
+    tracing::warn!("cannot accept a connection: {error}");
+    tokio::time::sleep(Duration::from_millis(100)).await;
 }

@@ -11,7 +11,7 @@ use crate::config::{HostConfig, Principal};
 use crate::crypto;
 use crate::model::{CALLER, Error, ErrorKind, OPERATOR};
 
-pub(super) enum Tokens {
+pub(crate) enum Tokens {
     Unneeded,
     /// By digest, so that the time that a look-up takes says nothing about a token.
     Known(HashMap<String, Caller>),
@@ -19,7 +19,7 @@ pub(super) enum Tokens {
 
 impl Tokens {
     /// Also returns the file of the caller's token, if it is not in the config.
-    pub(super) fn of(config: &HostConfig) -> Result<(Tokens, Option<PathBuf>), Error> {
+    pub(crate) fn of(config: &HostConfig) -> Result<(Tokens, Option<PathBuf>), Error> {
         let mut known = HashMap::new();
         for Principal { name, token, is_operator, .. } in &config.http.principals {
             let token = token.as_ref().map_err(|why| Error::new(ErrorKind::Config, why))?;
@@ -40,13 +40,18 @@ impl Tokens {
             let file = folder.join(format!("{name}.token"));
             let token = read_or_create(folder, &file)
                 .map_err(|error| Error::io(format_args!("use the token in {}", file.display()), error))?;
+            crate::logbook::add_secrets(vec![token.clone()]);
             known
                 .insert(crypto::digest([token]), Caller { name: name.into(), is_operator: name == OPERATOR });
         }
         Ok((Tokens::Known(known), Some(folder.join("caller.token"))))
     }
 
-    pub(super) fn principals(&self) -> Vec<Caller> {
+    pub(crate) fn of_local(token: &str) -> Tokens {
+        Tokens::Known([(crypto::digest([token]), Caller::local())].into())
+    }
+
+    pub(crate) fn principals(&self) -> Vec<Caller> {
         match self {
             Tokens::Unneeded => vec![anonymous()],
             Tokens::Known(known) => known.values().cloned().collect(),

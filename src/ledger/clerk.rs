@@ -116,8 +116,7 @@ impl Clerk {
             Ok(()) => Some(store),
             Err(_) => {
                 // A new connection may fare better. On a full disk there may be none to be had, and the old one still reads.
-                let old = store.roll_back().ok().map(|()| store);
-                self.connector.connect().ok().or(old)
+                store.roll_back().ok().map(|()| self.connector.connect().unwrap_or(store))
             }
         };
         done

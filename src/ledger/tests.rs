@@ -117,8 +117,9 @@ fn live_through(books: &Books<'_>, call: &NewCall, steps: Vec<(&str, Pick)>) -> 
                 let is_valid = end.is_none() && is_held && at == fences.len() - 1;
                 let done = match step {
                     "ask" => {
-                        let ids = books.ask(&fences[at], std::slice::from_ref(&question), hour);
-                        ids.map(|ids| receipts.extend(ids.into_iter().map(|id| (id, None))))
+                        let id = new_receipt_id();
+                        let asked = books.ask(&fences[at], &[(id.clone(), question.clone())], hour);
+                        asked.map(|()| receipts.push((id, None)))
                     }
                     "release" => books.release(&fences[at]).map(|()| is_held = false),
                     _ => books

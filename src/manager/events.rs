@@ -46,7 +46,7 @@ impl ServerEvent {
         use tracing::{debug, error, info, warn};
         match self {
             Self::Started => debug!(server, "started"),
-            Self::StartFailed(cause) | Self::Crashed(cause) => error!("{cause}"),
+            Self::StartFailed(cause) | Self::Crashed(cause) => error!(server, "{cause}"),
             Self::CrashLoop(pause) => {
                 error!(
                     server,
@@ -55,7 +55,7 @@ impl ServerEvent {
                 );
             }
             Self::Reloaded => info!(server, "reloaded"),
-            Self::ReloadFailed(cause) => error!("keeping the last good version, because {cause}"),
+            Self::ReloadFailed(cause) => error!(server, "keeping the last good version, because {cause}"),
             Self::Stopped => debug!(server, "stopped"),
             Self::Log(record) => {
                 info!(target: "toolbay::output", server, "{}: {}", record.level.name(), record.text())

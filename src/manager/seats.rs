@@ -47,7 +47,7 @@ impl Server {
                 .with_hint("raise `max_sessions`, or set `idle_timeout`"));
         }
         let seat = existing.unwrap_or_else(|| {
-            let manager = Manager::supervise(Server::private(config, catalog, bulletin.clone()), None);
+            let manager = Manager::supervise(Server::private(config, catalog, bulletin.clone(), self), None);
             bulletin.outdate();
             seats.by_session.entry(session).or_insert(manager).server.clone()
         });

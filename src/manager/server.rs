@@ -49,6 +49,8 @@ pub struct ServerStatus {
     pub failures: u64,
     /// The latest of those.
     pub last_failure: Option<Error>,
+    /// How many times it has been reloaded.
+    pub reloads: u64,
 }
 
 /// A handle for making calls. Unlike a `Manager`, it does not keep the processes alive.
@@ -86,6 +88,7 @@ pub(super) struct Pool {
     pub(super) links: Vec<Arc<Link>>,
     pub(super) failures: u64,
     pub(super) last_failure: Option<Error>,
+    pub(super) reloads: u64,
     /// Outlives the process that sent it, so that a crash does not change the list of tools.
     catalog: Option<Arc<Catalog>>,
     /// No process has confirmed the catalog yet.
@@ -115,9 +118,12 @@ impl Server {
         config: Arc<ServerConfig>,
         catalog: Option<Arc<Catalog>>,
         bulletin: Arc<Bulletin>,
+        shared: &Server,
     ) -> Arc<Server> {
+        let shared = shared.denials.clone();
         Arc::new_cyclic(|this| Server {
             is_private: true,
+            denials: Arc::new(Denials::new(move |note| shared.record(note.to_owned()))),
             ..Server::with_catalog(this, config, catalog, Some(bulletin))
         })
     }
@@ -141,6 +147,7 @@ impl Server {
                 links: Vec::new(),
                 failures: 0,
                 last_failure: None,
+                reloads: 0,
                 is_cached: catalog.is_some(),
                 catalog,
                 watched: BTreeMap::new(),
@@ -162,6 +169,11 @@ impl Server {
 
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// With those of sessions' own copies.
+    pub(crate) fn denials(&self) -> &Denials {
+        &self.denials
     }
 
     pub(crate) fn config(&self) -> Arc<ServerConfig> {
@@ -187,6 +199,7 @@ impl Server {
             sandbox: self.denials.tier().filter(|_| pool.config.sandbox.is_some()),
             failures: pool.failures,
             last_failure: pool.last_failure.clone(),
+            reloads: pool.reloads,
         }
     }
 

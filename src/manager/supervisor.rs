@@ -192,6 +192,7 @@ impl Supervisor {
         self.server.publish(Some(catalog), |pool| {
             if is_reload {
                 pool.links.drain(..).for_each(|old| old.seal());
+                pool.reloads += 1;
             }
             if !pool.watched.is_empty() {
                 worker.link.post(pool.watch_list());

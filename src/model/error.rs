@@ -84,7 +84,15 @@ struct Details {
     fault: Option<Fault>,
     /// A provider's HTTP status, and its code for the error.
     refusal: Option<(u16, Option<String>)>,
-    is_in_doubt: bool,
+    outage: Option<Outage>,
+}
+
+/// How a database failed some work, which it is worth waiting out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Outage {
+    NothingDone,
+    /// The commit may have been made all the same.
+    InDoubt,
 }
 
 impl Error {
@@ -96,7 +104,7 @@ impl Error {
             stderr: String::new(),
             fault: None,
             refusal: None,
-            is_in_doubt: false,
+            outage: None,
         }))
     }
 
@@ -127,14 +135,17 @@ impl Error {
         self
     }
 
-    /// For a commit that failed, and may have been made all the same.
-    pub(crate) fn in_doubt(mut self) -> Error {
-        Arc::make_mut(&mut self.0).is_in_doubt = true;
+    pub(crate) fn with_outage(mut self, outage: Outage) -> Error {
+        Arc::make_mut(&mut self.0).outage = Some(outage);
         self
     }
 
+    pub(crate) fn is_outage(&self) -> bool {
+        self.0.outage.is_some()
+    }
+
     pub(crate) fn is_in_doubt(&self) -> bool {
-        self.0.is_in_doubt
+        self.0.outage == Some(Outage::InDoubt)
     }
 
     pub(crate) fn refusal(&self) -> Option<&(u16, Option<String>)> {
@@ -202,7 +213,7 @@ impl Error {
             stderr: stored.get_text("stderr").unwrap_or_default(),
             fault: stored.get("fault").and_then(|fault| fault.decode().ok()),
             refusal: None,
-            is_in_doubt: false,
+            outage: None,
         }))
     }
 }
@@ -252,7 +263,7 @@ impl From<Fault> for Error {
             stderr: String::new(),
             fault: Some(fault),
             refusal: None,
-            is_in_doubt: false,
+            outage: None,
         }))
     }
 }

@@ -7,11 +7,19 @@ use super::{Error, ErrorKind, Json};
 
 /// A whole result in MCP's shape for its request, such as a `CallToolResult`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Reply(Json);
+#[serde(transparent)]
+pub struct Reply {
+    json: Json,
+    #[serde(skip)]
+    is_error: bool,
+}
 
 impl Reply {
     pub(crate) fn new(json: Json) -> Result<Reply, Error> {
-        if json.is_object() { Ok(Reply(json)) } else { Err(Reply::not_an_object()) }
+        if !json.is_object() {
+            return Err(Reply::not_an_object());
+        }
+        Ok(Reply { is_error: json.get("isError") == Some(Json::TRUE), json })
     }
 
     pub(crate) fn not_an_object() -> Error {
@@ -21,7 +29,10 @@ impl Reply {
     /// A tool result that tells the model what went wrong.
     pub(crate) fn tool_error(message: &str) -> Reply {
         let content = Json::array([text_block(message)]);
-        Reply(Object::new().member("content", &content).member("isError", &Json::TRUE).build())
+        Reply {
+            json: Object::new().member("content", &content).member("isError", &Json::TRUE).build(),
+            is_error: true,
+        }
     }
 
     /// A tool's result with one more text block, unless `note` is empty.
@@ -29,18 +40,18 @@ impl Reply {
         if note.is_empty() {
             return self.clone();
         }
-        let content = self.0.get("content").unwrap_or(Json::NULL).items().chain([text_block(note)]);
-        Reply(self.0.with("content", &Json::array(content)))
+        let content = self.json.get("content").unwrap_or(Json::NULL).items().chain([text_block(note)]);
+        Reply { json: self.json.with("content", &Json::array(content)), ..*self }
     }
 
     /// The result as the server sent it.
     pub fn json(&self) -> &Json {
-        &self.0
+        &self.json
     }
 
     /// Whether the tool ran and reported a failure.
     pub fn is_error(&self) -> bool {
-        self.0.get("isError") == Some(Json::TRUE)
+        self.is_error
     }
 
     /// The text of a tool's content, a resource's contents or a prompt's messages, joined by line breaks.
@@ -51,11 +62,11 @@ impl Reply {
 
     /// A tool's structured output.
     pub fn structured(&self) -> Option<Json> {
-        self.0.get("structuredContent")
+        self.json.get("structuredContent")
     }
 
     pub(crate) fn blocks(&self) -> impl Iterator<Item = Json> {
-        let [content, contents, messages] = self.0.pick(["content", "contents", "messages"]);
+        let [content, contents, messages] = self.json.pick(["content", "contents", "messages"]);
         let messages = messages.into_iter().flat_map(|list| list.items()).filter_map(|m| m.get("content"));
         content.into_iter().chain(contents).flat_map(|list| list.items()).chain(messages)
     }

@@ -11,7 +11,7 @@ const MAX_FOLDERS: usize = 256;
 const NOT_CODE: [&str; 5] = ["node_modules", "target", "venv", "__pycache__", "site-packages"];
 
 /// The protocol of the SDK that a source file imports. Ours wins, since a tool may use an MCP client.
-pub(crate) fn protocol_of(file: &Path) -> Protocol {
+fn protocol_of(file: &Path) -> Protocol {
     let code = language(file).and_then(|_| fs::read(file).ok()).unwrap_or_default();
     let code = String::from_utf8_lossy(&code);
     let modules: Vec<&str> = code.lines().filter_map(imported).collect();
@@ -26,6 +26,16 @@ pub(crate) fn protocol_of(file: &Path) -> Protocol {
         Protocol::Mcp
     } else {
         Protocol::Native
+    }
+}
+
+/// What a server's long-lived process speaks, if it has one. It may read the tool's file.
+pub(crate) fn protocol(config: &ServerConfig) -> Option<Protocol> {
+    match &config.launch {
+        Launch::Local(_, Some(protocol)) => Some(*protocol),
+        Launch::Local(Program::File(file), None) => Some(protocol_of(&config.working_dir().ok()?.join(file))),
+        Launch::Local(Program::Argv(_), None) => Some(Protocol::Native),
+        _ => None,
     }
 }
 

@@ -48,9 +48,14 @@ impl Denials {
         Denials { log: Box::new(log), count: AtomicU64::new(0), state: Mutex::default() }
     }
 
-    /// A point in time, for [`explain`](Denials::explain).
+    /// How many there have been, which is a point in time for [`explain`](Denials::explain).
     pub(crate) fn mark(&self) -> u64 {
         self.count.load(Ordering::Relaxed)
+    }
+
+    /// Oldest first.
+    pub(crate) fn recent(&self) -> Vec<String> {
+        lock(&self.state).recent.iter().map(|(.., note)| note.clone()).collect()
     }
 
     pub(crate) fn tier(&self) -> Option<SandboxTier> {
@@ -83,7 +88,7 @@ impl Denials {
         self.record(format!("the sandbox blocked {}; {}", clip(what, 400), remedy(flag, key, grant)));
     }
 
-    pub(super) fn record(&self, note: String) {
+    pub(crate) fn record(&self, note: String) {
         let (number, now) = (self.count.fetch_add(1, Ordering::Relaxed) + 1, Instant::now());
         let mut state = lock(&self.state);
         let earlier =

@@ -29,7 +29,7 @@ pub(crate) use self::explain::Denials;
 pub(crate) use self::files::Needs;
 use self::files::{Files, Layout};
 use self::tree::Limits;
-pub(crate) use self::tree::parent_of;
+pub(crate) use self::tree::{parent_of, resident, resident_with_descendants};
 use crate::config::{Sandbox, ServerConfig};
 use crate::model::{Error, ErrorKind};
 

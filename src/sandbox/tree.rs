@@ -89,26 +89,46 @@ impl Tree {
     }
 
     fn members(self) -> Vec<u32> {
-        let mut children = HashMap::<u32, Vec<u32>>::new();
-        for pid in fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        {
-            if let Some(parent) = parent_of(pid) {
-                children.entry(parent).or_default().push(pid);
-            }
-        }
-        let (mut found, mut next) = (vec![self.launcher], 0);
-        while let Some(pid) = found.get(next) {
-            found.extend(children.remove(pid).unwrap_or_default());
-            next += 1;
-        }
+        let mut found = with_descendants(vec![self.launcher], &mut children());
         found.split_off(found.len().min(1 + self.supervisors))
     }
 }
 
-fn memory(pid: u32, file: &str, keys: [&str; 2]) -> Option<u64> {
+/// By parent, for the whole machine.
+fn children() -> HashMap<u32, Vec<u32>> {
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    let entries = fs::read_dir("/proc").into_iter().flatten();
+    for pid in entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
+        if let Some(parent) = parent_of(pid) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    children
+}
+
+fn with_descendants(mut found: Vec<u32>, children: &mut HashMap<u32, Vec<u32>>) -> Vec<u32> {
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        found.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// In bytes, for each group of processes. It blocks.
+pub(crate) fn resident_with_descendants(groups: &[Vec<u32>]) -> Vec<u64> {
+    let mut children = children();
+    groups
+        .iter()
+        .map(|pids| with_descendants(pids.clone(), &mut children).into_iter().map(resident).sum())
+        .collect()
+}
+
+pub(crate) fn resident(pid: u32) -> u64 {
+    memory(pid, "status", ["VmRSS:"]).unwrap_or(0)
+}
+
+fn memory<const N: usize>(pid: u32, file: &str, keys: [&str; N]) -> Option<u64> {
     let text = fs::read(format!("/proc/{pid}/{file}")).ok()?;
     let text = String::from_utf8_lossy(&text);
     let kibibytes = |key: &str| {

@@ -13,6 +13,7 @@ mod http;
 mod installs;
 mod ledger;
 mod mcp_servers;
+mod operating;
 mod pauses;
 mod process_tree;
 mod protomcp;

@@ -83,6 +83,8 @@ def test_while_the_database_is_away_only_durable_calls_are_refused(cluster):
                 assert text_of(call["result"]) == "done"
             [late] = cluster.start(1)
             assert text_of(stateless(late.agent, "tools/call", plain)) == "done"
+            assert text_of(ok(late.agent.post("sessions/s/calls", json=plain))["result"]) == "done"
+            assert code_of(late.agent.post("sessions/s/calls", json={"name": "declared"})) == UNAVAILABLE
             # Nobody can be asked whether the lease has lapsed.
             time.sleep(max(lapsed - time.monotonic(), 0))
         assert events.until("call", lambda call: call["id"] == "ending")["state"] == "completed"

@@ -83,12 +83,14 @@ impl Pipeline<'_> {
         &self,
         request: &Request,
     ) -> Result<Option<Ending>, Error> {
+        self.stopwatch.name(None, &request.name);
         if let Some(id) = &request.id {
             check_id("a call", id)?;
             let (name, digest) = (self.view.call_name(id), request.digest());
             if let Some(key) =
                 self.view.desk.ledger.read(move |books| books.first_with_id(&name, &digest)).await?
             {
+                self.stopwatch.discard();
                 return self.follow(key, None, request).await.map(Some);
             }
         }
@@ -167,7 +169,16 @@ impl Pipeline<'_> {
         let own_key = call.request.idempotency_key.clone();
         let watch = ledger.watchers().watch(Topic::Call(own_key.clone()));
         self.cancel_with_caller(&own_key, async {});
-        let key = ledger.write(move |books| books.open(&call)).await?;
+        let waits = call.approval.is_some() || matches!(call.target, Target::Declared { .. });
+        self.stopwatch.hand_over(&own_key);
+        let key = ledger.write(move |books| books.open(&call)).await;
+        let key = key.inspect_err(|_| self.stopwatch.take_back(&own_key))?;
+        if key != own_key {
+            self.stopwatch.take_back(&own_key);
+            self.stopwatch.discard();
+        } else if let Some(monitor) = self.view.directory.monitor.get().filter(|_| waits) {
+            monitor.show_pending(&key, self.view.desk.clone().ending(own_key.clone()));
+        }
         let watch = (key == own_key).then_some(watch);
         Ok(self.follow(key, watch, request).await)
     }
@@ -184,10 +195,12 @@ impl Pipeline<'_> {
         if tool.is_resumable() && call.is_joinable && desk.ledger.exists() {
             let retry = call.clone();
             if let Ok(Some(key)) = desk.ledger.read(move |books| books.repeated(&retry)).await {
+                self.stopwatch.discard();
                 return self.follow(key, None, request).await;
             }
         }
         let clearance = Clearance { binding, sent: None };
+        self.stopwatch.hand_over(&call.request.idempotency_key);
         let mut run = Pipeline::spawn(self.view.clone(), call.request.clone(), Some(clearance));
         let task = self.task_support(tool, request);
         let first = match self.relay_until_recorded(&mut run, task, tool.is_resumable()).await? {

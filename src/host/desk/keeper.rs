@@ -11,7 +11,7 @@ use super::{Desk, binding};
 use crate::call::{Call, CallEvent, Pause};
 use crate::host::pipeline::{Clearance, Pipeline};
 use crate::host::view::View;
-use crate::ledger::{Books, CallName, Fence, NewCall, News, Started, Target, Topic, Watch};
+use crate::ledger::{Books, CallName, Fence, NewCall, News, Started, Target, Topic, Watch, new_receipt_id};
 use crate::model::*;
 
 /// How long a resumable tool keeps its process after asking a person, in case the answer is quick.
@@ -145,20 +145,26 @@ impl Keeper {
             let is_same = |old: &&mut Question| old.request == *request && old.pause.watch().is_closed();
             match self.questions.iter_mut().find(is_same) {
                 Some(old) => old.pause = pause.clone(),
-                None => new.push(request.clone()),
+                None => new.push((new_receipt_id(), request.clone())),
             }
         }
         let long_wait = self.long_wait().filter(|_| pause.asks_a_person() && !self.relay.is_streaming());
         let expiry = long_wait
             .unwrap_or_else(|| pause.expires_at().duration_since(SystemTime::now()).unwrap_or_default());
-        let asked = new.clone();
-        match self.write(move |books, fence| books.ask(fence, &asked, expiry)).await? {
-            Ok(receipts) => {
+        let recorded = loop {
+            let asked = new.clone();
+            match self.write(move |books, fence| books.ask(fence, &asked, expiry)).await? {
+                Err(error) if error.is_outage() && !pause.watch().is_closed() => sleep(RETRY).await,
+                recorded => break recorded,
+            }
+        };
+        match recorded {
+            Ok(()) => {
                 let question = |(receipt, request)| Question { receipt, request, pause: pause.clone() };
-                self.questions.extend(receipts.into_iter().zip(new).map(question));
+                self.questions.extend(new.into_iter().map(question));
                 self.release_at = long_wait.map(|_| Instant::now() + GRACE).or(self.release_at);
             }
-            Err(error) => new.iter().for_each(|request| _ = pause.refuse(&request.key, error.message())),
+            Err(error) => new.iter().for_each(|(_, request)| _ = pause.refuse(&request.key, error.message())),
         }
         self.deliver_answers().await
     }
@@ -192,7 +198,10 @@ impl Keeper {
             return Ok(());
         }
         match self.write(|books, fence| books.release_if_asking(fence)).await? {
-            Ok(true) => Err(Lost),
+            Ok(true) => {
+                self.desk.directory.monitor.get().inspect(|monitor| monitor.expect_release(&self.fence.key));
+                Err(Lost)
+            }
             _ => Ok(()),
         }
     }

@@ -27,7 +27,7 @@ pub(super) use self::entrance::Recording;
 use super::SessionOptions;
 use super::directory::Directory;
 use super::view::View;
-use crate::ledger::{Ledger, Reach, Standing};
+use crate::ledger::{Ledger, News, Reach, Standing, Topic};
 use crate::model::{Error, ErrorKind, lock};
 
 /// How long a stopping host tries to record its last outcomes, and to announce its last receipts.
@@ -108,6 +108,25 @@ impl Desk {
             (false, standing) => Ok(standing),
             (true, Standing { key, .. }) => {
                 self.ledger.write(move |books| books.expire(&key).and_then(|()| books.standing(&key))).await
+            }
+        }
+    }
+
+    /// Waits for the call's end, and says whether its tool reported an error. `None` if the host stops first.
+    async fn ending(self: Arc<Self>, key: String) -> Option<Result<bool, Error>> {
+        let mut watch = self.ledger.watchers().watch(Topic::Call(key.clone()));
+        loop {
+            if let Some(outcome) =
+                self.standing(&key).await.ok().and_then(|standing| standing.record.outcome())
+            {
+                return Some(outcome.map(|reply| reply.is_error()));
+            }
+            loop {
+                match watch.news.recv().await {
+                    News::Changed => break,
+                    News::Live(..) => {}
+                    News::Closed => return None,
+                }
             }
         }
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Books;
-use super::receipts::Asking;
+use super::receipts::{Asking, new_receipt_id};
 use crate::ledger::store::{Row, millis, params};
 use crate::model::limits::Size;
 use crate::model::names::clip;
@@ -89,6 +89,7 @@ impl Books<'_> {
             Some(Approval { approvers, expiry }) => {
                 let (kind, expiry) = (PauseKind::Approval, millis(*expiry));
                 self.issue(
+                    &new_receipt_id(),
                     &key,
                     &Asking { kind, answerers: approvers, expiry, question: None, schema: None },
                 )?;
@@ -198,7 +199,7 @@ impl Books<'_> {
         let Context { result_schema: schema, is_of_voice, .. } = self.context(key)?;
         let answerer = if is_of_voice { VOICE_OWNER } else { CALLER };
         let (kind, answerers, expiry) = (PauseKind::Result, &[answerer.to_owned()], row.get("patience")?);
-        self.issue(key, &Asking { kind, answerers, expiry, question: None, schema }).map(drop)
+        self.issue(&new_receipt_id(), key, &Asking { kind, answerers, expiry, question: None, schema })
     }
 
     pub(super) fn set_state(&self, key: &str, state: &str) -> Result<(), Error> {

@@ -22,7 +22,7 @@ mod upkeep;
 use std::sync::Arc;
 
 pub(crate) use self::calls::{Approval, CallName, NewCall, Standing, Target};
-pub(crate) use self::receipts::Listing;
+pub(crate) use self::receipts::{Listing, new_receipt_id};
 pub(crate) use self::runs::{Candidate, Fence, Reach, Startable, Started};
 pub(crate) use self::turns::{Fingerprint, StoredTurn};
 pub(crate) use self::upkeep::Agenda;

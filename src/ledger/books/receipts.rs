@@ -30,10 +30,13 @@ pub(crate) struct Listing {
     pub(crate) after: Option<String>,
 }
 
+pub(crate) fn new_receipt_id() -> String {
+    format!("r-{}", crypto::hex::<12>())
+}
+
 impl Books<'_> {
     /// Returns the new receipt's id.
-    pub(super) fn issue(&self, key: &str, asking: &Asking<'_>) -> Result<String, Error> {
-        let id = format!("r-{}", crypto::hex::<12>());
+    pub(super) fn issue(&self, id: &str, key: &str, asking: &Asking<'_>) -> Result<(), Error> {
         let (kind, question) = (asking.kind.name(), asking.question.map(Json::encode).transpose()?);
         let (answerers, expires_at) = (Json::encode(asking.answerers)?, self.now + asking.expiry);
         self.run(
@@ -46,8 +49,7 @@ impl Books<'_> {
             "UPDATE calls SET state = 'pending', is_fleeting = 0, updated_at = ?2 WHERE key = ?1",
             params![key, self.now],
         )?;
-        self.note(key, "asked", Some(CallState::Pending), Some(&id), &json!({ "kind": kind }))?;
-        Ok(id)
+        self.note(key, "asked", Some(CallState::Pending), Some(id), &json!({ "kind": kind }))
     }
 
     /// Returns where the call stands then. Its outcome is for its caller alone.
@@ -166,6 +168,11 @@ impl Books<'_> {
         };
         // They share one copy of the arguments.
         rows.iter().map(|row| describe(row, &self.call_row(key)?, first.arguments.clone())).collect()
+    }
+
+    pub(crate) fn count_pending(&self) -> Result<i64, Error> {
+        let sql = "SELECT count(*) AS open FROM receipts WHERE state = 'open' AND expires_at > ?1";
+        self.row(sql, params![self.now])?.map_or(Ok(0), |row| row.get("open"))
     }
 
     /// One page, and whether there may be another. Operators see all receipts; others, those of their own calls

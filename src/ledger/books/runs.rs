@@ -186,14 +186,17 @@ impl Books<'_> {
         held.map(drop).ok_or_else(|| Error::new(ErrorKind::Conflict, "the call is no longer this host's"))
     }
 
-    /// Returns the ids of the receipts, one for each question.
+    /// Each question comes with the id for its receipt, so asking again is harmless.
     pub(crate) fn ask(
         &self,
         fence: &Fence,
-        questions: &[InputRequest],
+        questions: &[(String, InputRequest)],
         expiry: Duration,
-    ) -> Result<Vec<String>, Error> {
+    ) -> Result<(), Error> {
         self.check(fence)?;
+        if questions.first().is_some_and(|(id, _)| self.receipt_row(id).is_ok()) {
+            return Ok(());
+        }
         let asked: Option<i64> =
             self.value("SELECT count(*) AS value FROM receipts WHERE call = ?1", params![fence.key])?;
         if asked.unwrap_or(0) + questions.len() as i64 > MAX_QUESTIONS {
@@ -203,7 +206,7 @@ impl Books<'_> {
             ));
         }
         self.check_room()?;
-        let issue = |question: &InputRequest| {
+        let issue = |(id, question): &(String, InputRequest)| {
             let is_for_a_person = question.kind == InputKind::Elicitation;
             let answerers = [CALLER.to_owned(), OPERATOR.to_owned()];
             let asking = Asking {
@@ -213,9 +216,9 @@ impl Books<'_> {
                 question: Some(question),
                 schema: question.params.get("requestedSchema").filter(|_| is_for_a_person),
             };
-            self.issue(&fence.key, &asking)
+            self.issue(id, &fence.key, &asking)
         };
-        questions.iter().map(issue).collect()
+        questions.iter().try_for_each(issue)
     }
 
     /// Those of the receipts `ids` that have been answered.

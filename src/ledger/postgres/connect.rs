@@ -18,7 +18,7 @@ use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::config::Database;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, Outage};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// Longer than the server waits for a lock.
@@ -157,6 +157,7 @@ fn explain(error: tokio_postgres::Error) -> Error {
 
 pub(super) fn failure(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Storage, format!("cannot use the ledger's database: {cause}"))
+        .with_outage(Outage::NothingDone)
 }
 
 fn mistake(what: impl std::fmt::Display) -> Error {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use self::connect::{Address, Connection, failure};
 use super::store::{Access, Connect, Millis, Param, Row, Store, millis, too_new};
 use crate::config::Database;
-use crate::model::Error;
+use crate::model::{Error, Outage};
 
 /// Each takes the schema from the format before it. Once released, none of them ever changes.
 const MIGRATIONS: &[&str] = &[concat!(include_str!("../format-1.sql"), include_str!("triggers.sql"))];
@@ -168,9 +168,10 @@ impl Store for Postgres {
         // In a transaction that has failed, COMMIT alone would roll back and report success.
         match self.access.get() {
             Access::Read => self.connection.script("SELECT; COMMIT"),
-            Access::Write => {
-                self.connection.script(&format!("NOTIFY {}; COMMIT", self.schema)).map_err(Error::in_doubt)
-            }
+            Access::Write => self
+                .connection
+                .script(&format!("NOTIFY {}; COMMIT", self.schema))
+                .map_err(|error| error.with_outage(Outage::InDoubt)),
         }
     }
 

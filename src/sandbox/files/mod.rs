@@ -173,6 +173,8 @@ impl Files {
             // A socket need not be there yet.
             let path = base.join(path);
             let socket = if path.exists() { files.grant(&path, Access::Read)? } else { real(&path) };
+            // Which `protect` refuses, as the host's control sockets are there.
+            granted.extend(files.is_the_hosts(&socket).then(|| (socket.clone(), Access::Read)));
             files.sockets.push(socket);
         }
         files.grant_runtime(subject)?;

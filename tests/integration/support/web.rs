@@ -48,8 +48,7 @@ impl Served {
     }
 
     pub(crate) fn client(&self) -> WebClient {
-        let client = WebClient { address: self.address.clone(), headers: Vec::new() };
-        client.with("Host", &self.address).with("Content-Type", "application/json")
+        WebClient::of(&self.address)
     }
 }
 
@@ -67,6 +66,11 @@ pub(crate) struct WebClient {
 }
 
 impl WebClient {
+    pub(crate) fn of(address: &str) -> WebClient {
+        let client = WebClient { address: address.to_owned(), headers: Vec::new() };
+        client.with("Host", address).with("Content-Type", "application/json")
+    }
+
     pub(crate) fn with(&self, name: &str, value: &str) -> WebClient {
         let mut client = self.clone();
         client.headers.retain(|(other, _)| other != name);
@@ -116,9 +120,7 @@ impl WebClient {
 
     /// The client of a new handshake-era session.
     pub(crate) fn session(&self) -> WebClient {
-        let response = self.initialize();
-        let id = response.head.iter().find_map(|line| line.strip_prefix("mcp-session-id: "));
-        self.with("Mcp-Session-Id", id.expect("no session"))
+        self.with("Mcp-Session-Id", self.initialize().header("mcp-session-id").expect("no session"))
     }
 
     pub(crate) fn call(&self, tool: &str, arguments: Value) -> Value {
@@ -151,6 +153,10 @@ pub(crate) struct Response {
 }
 
 impl Response {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.head.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
     /// The next message of an event stream.
     pub(crate) fn event(&mut self) -> Option<Value> {
         let mut lines = (&mut self.body).lines().map(Result::unwrap);

@@ -1,0 +1,83 @@
+//! A host that stays up, with all that goes on beside its front end.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio::task::JoinSet;
+
+use super::args::Source;
+use super::watch::Watch;
+use super::{check, stderr};
+use crate::api::Identity;
+use crate::config::HostConfig;
+use crate::host::Host;
+use crate::http::control::Control;
+use crate::http::{Caller, FrontEnds};
+use crate::model::{Error, ErrorKind};
+
+pub(super) struct Running {
+    pub(super) host: Host,
+    pub(super) identity: Arc<Identity>,
+    /// Tools are served even without it.
+    pub(super) control: Result<Control, Error>,
+    _chores: JoinSet<()>,
+}
+
+impl Running {
+    /// It reloads when what `watched` names is edited.
+    pub(super) async fn start(
+        config: &HostConfig,
+        source: String,
+        serving: String,
+        watched: Option<Source>,
+    ) -> Result<Running, Error> {
+        let identity = Arc::new(Identity { source, serving, started_at: SystemTime::now() });
+        let host = Host::new(config.clone())?;
+        // From its first use on, it sees every call.
+        host.monitor();
+        // Any other failure may pass, and ordinary calls go on meanwhile.
+        if let Some(too_new) =
+            check::check_ledger(&host).await.err().filter(|error| error.kind() == ErrorKind::Config)
+        {
+            return Err(too_new);
+        }
+        let mut chores = JoinSet::new();
+        // Watching begins before any server reads its code, so that no edit falls in between.
+        if let Some(source) = watched {
+            chores.spawn(Watch::new(host.clone(), source, config.clone())?.run());
+        }
+        check::name_unsandboxed(&host);
+        #[cfg(target_env = "gnu")]
+        chores.spawn(return_memory());
+        chores.spawn(prepare(host.clone()));
+        let control = open_control(&host, config, &identity).inspect_err(|error| {
+            stderr::warning(format_args!("`toolbay status` will not find this host: {error}"));
+        });
+        Ok(Running { host, identity, control, _chores: chores })
+    }
+}
+
+fn open_control(host: &Host, config: &HostConfig, identity: &Arc<Identity>) -> Result<Control, Error> {
+    let folder =
+        config.state_dir.as_ref().ok_or_else(|| Error::new(ErrorKind::Config, "it has no state folder"))?;
+    // Not the servers, whose settings may be large.
+    let config = HostConfig { http: config.http.clone(), ..HostConfig::new() };
+    let (host, identity) = (host.clone(), identity.clone());
+    Control::open(folder, move || FrontEnds::new(&host, &config, &identity, vec![Caller::local()]).routes)
+        .map_err(|error| Error::io(format_args!("make a socket in {}", folder.display()), error))
+}
+
+/// By itself glibc gives back only the top of its heap, so a burst of large results would stay resident.
+#[cfg(target_env = "gnu")]
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        // SAFETY: it takes no pointers, and locks the heap itself.
+        unsafe { nix::libc::malloc_trim(0) };
+    }
+}
+
+async fn prepare(host: Host) {
+    host.prepare().await;
+    host.conflicts().iter().chain(&host.idle_approvals()).for_each(stderr::warning);
+}

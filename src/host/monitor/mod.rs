@@ -1,0 +1,138 @@
+//! What became of tool calls: the latest with their timings, and counts of all.
+
+mod stopwatch;
+mod tally;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use tokio_util::task::AbortOnDropHandle;
+
+pub(super) use self::stopwatch::Stopwatch;
+pub(crate) use self::stopwatch::{Stage, Trace};
+use self::tally::Subject;
+pub(crate) use self::tally::{BUCKETS, Tally};
+use crate::model::names::clip;
+use crate::model::{Error, ErrorKind, Recent, lock};
+
+const MAX_TRACES: usize = 1000;
+/// Beyond these, a recorded call's run is traced apart from its beginning.
+const MAX_HANDED: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outcome {
+    Ok,
+    ToolError,
+    Pending,
+    Failed(ErrorKind),
+}
+
+impl Outcome {
+    pub(crate) fn name(self) -> String {
+        match self {
+            Outcome::Ok => "ok".to_owned(),
+            Outcome::ToolError => "tool-error".to_owned(),
+            Outcome::Pending => "pending".to_owned(),
+            Outcome::Failed(kind) => kind.name(),
+        }
+    }
+}
+
+pub(crate) struct Monitor(Mutex<State>);
+
+struct State {
+    tally: Tally,
+    recent: Recent<Trace>,
+    last_number: u64,
+    /// Calls on their way through the ledger, oldest first.
+    handed: VecDeque<Handed>,
+}
+
+struct Handed {
+    key: String,
+    /// `None` while its run is being wound up, to wait without a process.
+    trace: Option<Trace>,
+    _follower: Option<AbortOnDropHandle<()>>,
+}
+
+impl Monitor {
+    pub(super) fn new() -> Monitor {
+        let (tally, handed) = <_>::default();
+        Monitor(Mutex::new(State { tally, recent: Recent::new(MAX_TRACES), last_number: 0, handed }))
+    }
+
+    /// The traces with higher numbers than `number`.
+    pub(crate) fn after(&self, number: u64) -> Vec<(u64, Trace)> {
+        lock(&self.0).recent.after(number).map(|(number, trace)| (number, trace.clone())).collect()
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        lock(&self.0).tally.clone()
+    }
+
+    fn subject(&self, server: &str, tool: &str) -> Arc<Subject> {
+        lock(&self.0).tally.subject(server, tool)
+    }
+
+    fn finish(&self, mut trace: Trace) {
+        lock(&self.0).count(&mut trace);
+    }
+
+    /// Shows a handed call as pending, until it runs here or `ending` tells how it ended in the ledger.
+    pub(super) fn show_pending(
+        self: &Arc<Self>,
+        key: &str,
+        ending: impl Future<Output = Option<Result<bool, Error>>> + Send + 'static,
+    ) {
+        let mut state = lock(&self.0);
+        let Some(mut trace) = state.take(key).and_then(|handed| handed.trace) else { return };
+        trace.pause();
+        state.count(&mut trace);
+        let (monitor, own_key) = (self.clone(), key.to_owned());
+        let follower = tokio::spawn(async move {
+            let Some(ending) = ending.await else { return };
+            let mut state = lock(&monitor.0);
+            if let Some(mut trace) = state.take(&own_key).and_then(|handed| handed.trace) {
+                trace.end(ending.as_ref().copied());
+                // Not counted, since it may have run on a host that counts it.
+                state.show(&mut trace);
+            }
+        });
+        state.hand(key, Some(trace), Some(AbortOnDropHandle::new(follower)));
+    }
+
+    /// Says that the call's run is about to be dropped so that it can wait, and is not cancelled.
+    pub(super) fn expect_release(&self, key: &str) {
+        lock(&self.0).hand(key, None, None);
+    }
+}
+
+impl State {
+    fn count(&mut self, trace: &mut Trace) {
+        self.tally.add(trace);
+        self.show(trace);
+    }
+
+    fn show(&mut self, trace: &mut Trace) {
+        self.last_number += 1;
+        if trace.id == 0 {
+            trace.id = self.last_number;
+        }
+        self.recent.push(self.last_number, 1, trace.clone());
+    }
+
+    fn hand(&mut self, key: &str, trace: Option<Trace>, follower: Option<AbortOnDropHandle<()>>) {
+        if self.handed.len() == MAX_HANDED {
+            self.handed.pop_front();
+        }
+        self.handed.push_back(Handed { key: key.to_owned(), trace, _follower: follower });
+    }
+
+    fn take(&mut self, key: &str) -> Option<Handed> {
+        self.handed.remove(self.handed.iter().rposition(|handed| handed.key == key)?)
+    }
+}
+
+fn brief(error: &Error) -> Arc<str> {
+    clip(error.message(), 300).into()
+}
