@@ -65,6 +65,8 @@ mod props;
 mod sandbox;
 #[cfg(feature = "http")]
 mod sse;
+#[cfg(any(feature = "http", feature = "postgres"))]
+mod tls;
 pub mod voice;
 #[cfg(feature = "http")]
 mod web_client;

@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{RequestBuilder, Response, StatusCode, Url, redirect};
-use rustls_platform_verifier::BuilderVerifierExt;
 
 use crate::config::Endpoint;
 use crate::model::limits::{KIB, Size};
@@ -111,14 +110,7 @@ pub(crate) fn broken(error: reqwest::Error) -> Error {
 }
 
 fn client(url: &Url, headers: HeaderMap) -> Result<reqwest::Client, Error> {
-    // The provider is named here, since installing a default one would change an embedder's TLS.
-    #[allow(deprecated, reason = "the other provider takes minutes to build")]
-    let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-        .with_safe_default_protocol_versions();
-    let tls = tls.and_then(|tls| match url.scheme() {
-        "https" => tls.with_platform_verifier(),
-        _ => Ok(tls.with_root_certificates(rustls::RootCertStore::empty())),
-    });
+    let tls = crate::tls::client((url.scheme() != "https").then(rustls::RootCertStore::empty));
     let origin = url.origin();
     // The configured headers are for this origin only.
     let redirects = redirect::Policy::custom(move |attempt| {
@@ -129,7 +121,7 @@ fn client(url: &Url, headers: HeaderMap) -> Result<reqwest::Client, Error> {
         }
     });
     reqwest::Client::builder()
-        .tls_backend_preconfigured(tls.map_err(|error| Error::io("set up TLS", error))?.with_no_client_auth())
+        .tls_backend_preconfigured(tls.map_err(|error| Error::io("set up TLS", error))?)
         .user_agent(concat!("toolbay/", env!("CARGO_PKG_VERSION")))
         .default_headers(headers)
         .redirect(redirects)

@@ -21,6 +21,8 @@ pub(crate) struct Subject {
     times: usize,
 }
 
+type Counts = Vec<(Outcome, u64)>;
+
 #[derive(Clone, Default)]
 pub(crate) struct Times {
     /// The last is for those above every bound.
@@ -32,7 +34,7 @@ pub(crate) struct Times {
 pub(crate) struct Tally {
     /// By server and tool.
     subjects: FxHashMap<String, FxHashMap<String, Arc<Subject>>>,
-    pub(crate) counts: Vec<(Arc<Subject>, Vec<(Outcome, u64)>)>,
+    pub(crate) counts: Vec<(Arc<Subject>, Counts)>,
     /// By server.
     pub(crate) times: Vec<(String, Times)>,
 }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -64,7 +63,9 @@ impl Address {
             config.application_name("toolbay");
         }
         let roots = setting("sslrootcert=").filter(|file| *file != "system");
-        let tls = tls(uses_tls, roots.map(|file| percent_decode_str(file).decode_utf8_lossy()).as_deref())?;
+        let roots = roots.map(|file| roots_in(&percent_decode_str(file).decode_utf8_lossy())).transpose()?;
+        let tls = crate::tls::client(if uses_tls { roots } else { Some(RootCertStore::empty()) })
+            .map_err(mistake)?;
         Ok(Address {
             config,
             tls: MakeRustlsConnect::new(tls),
@@ -129,21 +130,13 @@ fn is_local(host: &Host) -> bool {
     }
 }
 
-fn tls(is_used: bool, roots_file: Option<&str>) -> Result<ClientConfig, Error> {
-    // The provider is named here, since installing a default one would change an embedder's TLS.
-    #[allow(deprecated, reason = "the other provider takes minutes to build")]
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let (builder, mut roots) =
-        (builder.with_safe_default_protocol_versions().map_err(mistake)?, RootCertStore::empty());
-    if let Some(file) = roots_file {
-        let unreadable = |error| mistake(format!("cannot read {file}: {error}"));
-        for certificate in CertificateDer::pem_file_iter(file).map_err(unreadable)? {
-            roots.add(certificate.map_err(unreadable)?).map_err(mistake)?;
-        }
-    } else if is_used {
-        return Ok(builder.with_platform_verifier().map_err(mistake)?.with_no_client_auth());
+fn roots_in(file: &str) -> Result<RootCertStore, Error> {
+    let unreadable = |error| mistake(format!("cannot read {file}: {error}"));
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_file_iter(file).map_err(unreadable)? {
+        roots.add(certificate.map_err(unreadable)?).map_err(mistake)?;
     }
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    Ok(roots)
 }
 
 /// The server's details are left out, since they quote rows.
