@@ -35,6 +35,11 @@ ELSEWHERE = {
         "integration/ledger/restarts.rs",
         "a_stalled_host_loses_its_calls_and_its_late_writes_are_refused",
     ),
+    "Waiting for PostgreSQL: to connect; for a lock; for a reply": (
+        [5, 12, 15],
+        "replicas/test_failures.py",
+        "test_no_wait_for_the_database_is_endless",
+    ),
     "The memory of a tool's processes": ([], "sandbox/test_limits.py", "test_the_memory_limit_stops_a_job"),
     "The number of a tool's processes": ([], "sandbox/test_limits.py", "test_the_process_limit_stops_a_job"),
     "An exported schema with its references inlined": (

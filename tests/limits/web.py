@@ -35,7 +35,8 @@ class Message:
 
 class Connection(Channel):
     def __init__(self, connected):
-        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if connected.family != socket.AF_UNIX:
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         super().__init__(*[connected.detach()] * 2)
 
     @classmethod

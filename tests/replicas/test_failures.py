@@ -1,13 +1,15 @@
 """One fault at a time: a replica dies or freezes, or the database goes away."""
 
+import os
 import socket
 import socketserver
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
-from cluster import APPROVE, code_of, stateless, text_of
+from cluster import APPROVE, code_of, stateless, text_of, together
 from host import eventually, ok
 
 UNAVAILABLE = (503, "ledger-unavailable")
@@ -65,30 +67,32 @@ def test_a_replica_that_freezes_with_the_write_lock_is_cut_off(cluster):
 def test_while_the_database_is_away_only_durable_calls_are_refused(cluster):
     a, b = pair(cluster, 4, ending="gated", lasting="gated")
     receipt = a.call("guarded", "waiting")["pending"]["id"]
-    with b.events() as events:
-        with cluster.database_away():
-            lapsed = time.monotonic() + 4
-            cluster.open_gate("ending")
-            for replica in (a, b):
-                plain = {"name": "free", "arguments": {"label": "plain"}}
-                assert text_of(stateless(replica.agent, "tools/call", plain)) == "done"
-                assert code_of(replica.post("free", "named")) == UNAVAILABLE
-                assert code_of(replica.post("guarded", "new")) == UNAVAILABLE
-                assert code_of(replica.ops.post(f"pending/{receipt}", json=APPROVE)) == UNAVAILABLE
-                assert code_of(replica.agent.get("sessions/s/calls/waiting")) == UNAVAILABLE
-                assert stateless(replica.agent, "tools/call", plain | {"name": "guarded"})["isError"]
-                assert replica.agent.get(f"{replica.origin}/healthz").status_code == 200
-                call = ok(replica.agent.post("sessions/s/calls", json=plain))
-                assert call["id"].startswith("unrecorded-")
-                assert text_of(call["result"]) == "done"
-            [late] = cluster.start(1)
-            assert text_of(stateless(late.agent, "tools/call", plain)) == "done"
-            assert text_of(ok(late.agent.post("sessions/s/calls", json=plain))["result"]) == "done"
-            assert code_of(late.agent.post("sessions/s/calls", json={"name": "declared"})) == UNAVAILABLE
-            # Nobody can be asked whether the lease has lapsed.
-            time.sleep(max(lapsed - time.monotonic(), 0))
-        assert events.until("call", lambda call: call["id"] == "ending")["state"] == "completed"
+    seen = ok(b.agent.get("sessions/s"))["last_event"]
+    with cluster.database_away():
+        lapsed = time.monotonic() + 4
+        cluster.open_gate("ending")
+        for replica in (a, b):
+            plain = {"name": "free", "arguments": {"label": "plain"}}
+            assert text_of(stateless(replica.agent, "tools/call", plain)) == "done"
+            assert code_of(replica.post("free", "named")) == UNAVAILABLE
+            assert code_of(replica.post("guarded", "new")) == UNAVAILABLE
+            assert code_of(replica.ops.post(f"pending/{receipt}", json=APPROVE)) == UNAVAILABLE
+            assert code_of(replica.agent.get("sessions/s/calls/waiting")) == UNAVAILABLE
+            assert stateless(replica.agent, "tools/call", plain | {"name": "guarded"})["isError"]
+            assert replica.agent.get(f"{replica.origin}/healthz").status_code == 200
+            call = ok(replica.agent.post("sessions/s/calls", json=plain))
+            assert call["id"].startswith("unrecorded-")
+            assert text_of(call["result"]) == "done"
+        [late] = cluster.start(1)
+        assert text_of(stateless(late.agent, "tools/call", plain)) == "done"
+        assert text_of(ok(late.agent.post("sessions/s/calls", json=plain))["result"]) == "done"
+        assert code_of(late.agent.post("sessions/s/calls", json={"name": "declared"})) == UNAVAILABLE
+        # Nobody can be asked whether the lease has lapsed.
+        time.sleep(max(lapsed - time.monotonic(), 0))
 
+    b.await_ledger()
+    with b.events(params={"after": seen}) as events:
+        assert events.until("call", lambda call: call["id"] == "ending")["state"] == "completed"
     late.await_ledger()
     assert late.look("lasting", wait=2.5)["state"] == "running"
     cluster.open_gate("lasting")
@@ -114,6 +118,38 @@ def test_a_question_that_is_asked_as_the_database_goes_away_waits_for_it(cluster
     assert call["state"] == "pending", call
     ok(b.agent.post(f"pending/{call['pending']['id']}", json={"result": {"name": "Byron"}}))
     assert b.outcome("x") == ("completed", "Ada Byron")
+
+
+def test_no_wait_for_the_database_is_endless(cluster):
+    def waited(url, why):
+        """The seconds until a command gives up."""
+        began = time.monotonic()
+        command = [os.environ["TOOLBAY"], "approve", "r-1", "--config", cluster.folder / "waits.toml"]
+        done = subprocess.run(
+            command, env=os.environ | {"URL": url}, capture_output=True, text=True, timeout=60
+        )
+        assert why in done.stderr
+        return time.monotonic() - began
+
+    def greet_and_fall_silent(listener):
+        client = cluster.enter_context(listener.accept()[0])
+        # AuthenticationOk and ReadyForQuery.
+        client.sendall(b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I")
+
+    cluster.start(1)[0].open_session()
+    namespace = cluster.schema.removeprefix("toolbay_")
+    (cluster.folder / "waits.toml").write_text(f'ledger = "${{URL}}"\nnamespace = "{namespace}"')
+    deaf, mute = (cluster.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2))
+    for _ in range(2):
+        threading.Thread(target=greet_and_fall_silent, args=[mute], daemon=True).start()
+    cases = [
+        (f"postgres://x@127.0.0.1:{deaf.getsockname()[1]}/x", "did not take the connection in time"),
+        (cluster.url, "lock timeout"),
+        (f"postgres://x@127.0.0.1:{mute.getsockname()[1]}/x", "did not answer in time"),
+    ]
+    with cluster.writers_locked_out():
+        waits = together(lambda case: waited(*case), cases)
+    assert all(limit <= wait < limit + 5 for limit, wait in zip([5, 12, 15], waits, strict=True)), waits
 
 
 class Relay(socketserver.ThreadingUnixStreamServer):
