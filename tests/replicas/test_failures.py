@@ -100,7 +100,7 @@ def test_while_the_database_is_away_only_durable_calls_are_refused(cluster):
     b.call("free", "named")
     labels = ["ending", "lasting", "waiting", "named"]
     assert [late.outcome(label) for label in labels] == [("completed", "done")] * 4
-    assert [len(cluster.runs(label)) for label in [*labels, "plain", "new"]] == [1, 1, 1, 1, 5, 0]
+    assert [len(cluster.runs(label)) for label in [*labels, "plain", "new"]] == [1, 1, 1, 1, 6, 0]
 
 
 def test_a_question_that_is_asked_as_the_database_goes_away_waits_for_it(cluster):

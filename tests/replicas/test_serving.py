@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
-from cluster import APPROVE, code_of, stateless, text_of
-from host import DEADLINE, eventually
+from cluster import APPROVE, stateless, text_of
+from host import DEADLINE, eventually, ok
 
 
 def address_of(replica):
@@ -62,11 +62,11 @@ def test_sigterm_drains(cluster):
         b.answer(receipt, **APPROVE)
         assert b.outcome("waiting") == ("completed", "done")
         assert (cluster.runs("waiting"), a.process.poll()) == ([b.name], None)
-        cluster.open_gate("recorded")
         cluster.open_gate("plain")
         assert text_of(plain.result()) == "done"
-        assert code_of(recorded.result()) == (200, None)
-        assert text_of(recorded.result().json()["result"]) == "done"
+        # The host ends with this call, whose reply must still go out.
+        cluster.open_gate("recorded")
+        assert text_of(ok(recorded.result())["result"]) == "done"
         assert a.process.wait(DEADLINE) == 0
     assert b.outcome("recorded") == ("completed", "done")
 
