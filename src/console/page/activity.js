@@ -53,10 +53,12 @@ class Activity {
   async follow() {
     let stop = new AbortController();
     let timer = 0;
-    document.addEventListener("visibilitychange", () => {
+    const watchVisibility = () => {
       clearTimeout(timer);
       if (document.hidden) timer = setTimeout(() => stop.abort(), MAX_HIDDEN);
-    });
+    };
+    document.addEventListener("visibilitychange", watchVisibility);
+    watchVisibility();
     for (;;) {
       const { started_at } = await host.nextStatus();
       if (stop.signal.aborted && document.hidden) continue;

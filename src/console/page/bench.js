@@ -32,6 +32,8 @@ const HINTS = [
 const MODIFIER = /Mac|iPhone|iPad/.test(navigator.userAgent) ? "⌘" : "Ctrl";
 
 export class Bench {
+  /** Whether it has anything that is worth keeping. */
+  isUsed = false;
   #entry;
   #editor;
   #head = h("header", "bench-head");
@@ -71,6 +73,11 @@ export class Bench {
       this.#definition,
     );
     this.element = h("div", "bench", form, this.#outlet);
+    for (const type of ["input", "submit"]) {
+      form.addEventListener(type, () => {
+        this.isUsed = true;
+      });
+    }
     this.submit = () => form.requestSubmit();
     fill(this.#outlet, blank("terminal", "No output yet", ADVICE[entry.kind]));
     this.update(entry);
@@ -122,7 +129,7 @@ export class Bench {
     fill(this.#outlet, output.element);
     this.#showRunning(true);
     output.ended.listen(() => this.#showRunning(false));
-    output.element.scrollIntoView({ block: "nearest" });
+    this.#outlet.scrollIntoView({ block: "nearest" });
     try {
       await (this.#entry.kind === "tool" ? this.#call(args, output) : this.#fetch(args, output));
     } catch (error) {

@@ -13,6 +13,7 @@ const COMPLAINTS = {
     "The host does not know this token",
     "A token from toolbay console works only as long as that run of it.",
   ],
+  "wrong-site": ["The host does not know this address", "If the name is its own, add it to allowed_hosts."],
   "not-operator": [
     "This token is not an operator's",
     "The console shows every caller's calls and can approve them, so it needs an operator's token.",
@@ -50,7 +51,7 @@ export function keepGate() {
     const isAway = link === "away";
     app.classList.toggle("is-away", isAway);
     refill(byId("link"), link, () => [isAway ? state("bad", "Away") : state("good", "Live")]);
-    const advice = `${status ? "This is what it said last. " : ""}The console goes on by itself when it is back.`;
+    const advice = `${status ? "What you see may be out of date. " : ""}The console reconnects by itself.`;
     refill(byId("away"), isAway, () => [isAway && notice("warn", "The host is not answering", advice)]);
     setText(byId("source"), status?.source?.split("/").slice(-2).join("/") ?? "");
     byId("source").title = status?.source ?? "";

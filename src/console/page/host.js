@@ -4,6 +4,8 @@ import { asRefusal, request } from "./api.js";
 import { poll, Signal } from "./timing.js";
 import { token } from "./token.js";
 
+/** @import { Refusal } from "./api.js" */
+
 /**
  * @typedef {object} Grants
  * @property {string[]} read
@@ -39,20 +41,26 @@ import { token } from "./token.js";
  * @property {number} catalog
  * @property {Server[]} servers
  *
- * @typedef {"connecting" | "live" | "away" | "signed-out" | "wrong-token" | "not-operator"} Link
+ * @typedef {"connecting" | "live" | "away" | "signed-out" | "wrong-token" | "not-operator" | "wrong-site"} Link
  */
 
-/** @type {Record<number, Link>} */
-const REFUSED = { 401: "wrong-token", 403: "not-operator" };
 const PATIENCE = 10_000;
+
+/**
+ * @param {Refusal} refusal
+ * @returns {Link}
+ */
+function linkAfter({ status, message }) {
+  if (status === 403) return message.includes("allowed_hosts") ? "wrong-site" : "not-operator";
+  return status === 401 ? "wrong-token" : "away";
+}
 
 class Host {
   /** @type {Link} */
   link = "connecting";
   /** @type {Status | undefined} The latest, which is kept while the host is away. */
   status;
-  /** What the host said when it last refused. */
-  refusal = "";
+
   /** After each poll. */
   changed = new Signal();
   /** Polls without waiting for the next turn. */
@@ -89,8 +97,7 @@ class Host {
       const outcome = await request("v1/status", { signal }).catch(asRefusal);
       if (token.value !== used) return;
       if (outcome instanceof Error) {
-        this.link = REFUSED[outcome.status] ?? "away";
-        this.refusal = outcome.message;
+        this.link = linkAfter(outcome);
         if (this.link !== "away") token.value = "";
       } else {
         this.link = "live";

@@ -46,7 +46,7 @@ export class LogBox {
         "div",
         `log-line ${TONES[line.level] ?? ""}`,
         h("time", { datetime: line.at }, timeOfDay(line.at)),
-        h("span", "log-level", line.level),
+        h("span", "log-level", line.level === "warning" ? "warn" : line.level),
         h("span", "log-text", legible(line.message)),
       );
     this.#rows.set(line, row);

@@ -2,7 +2,7 @@
 
 import { activity } from "./activity.js";
 import { byId, setText } from "./dom.js";
-import { count, words } from "./format.js";
+import { words } from "./format.js";
 import { keepGate } from "./gate.js";
 import { host } from "./host.js";
 import { Inbox } from "./inbox.js";
@@ -49,8 +49,7 @@ function route() {
 }
 
 function showWaiting() {
-  const amount = pending.receipts?.length ?? 0;
-  const waiting = amount ? `${count(amount)}${pending.hasNext || pending.page > 1 ? "+" : ""}` : "";
+  const waiting = pending.tally;
   setText(byId("waiting"), waiting);
   document.title = `${waiting && `(${waiting}) `}${words(current)} · toolbay`;
 }

@@ -26,7 +26,7 @@ export class Output {
   ended = new Signal();
   #began = performance.now();
   #state = h("span", { role: "status" });
-  #elapsed = h("span", "muted figures");
+  #elapsed = h("span", "muted figures", "0s");
   #tools = h("div", "output-tools");
   #bar = h("progress", { "aria-label": "Progress" });
   #step = h("div", "progress-text");

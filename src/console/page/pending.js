@@ -1,6 +1,7 @@
 // The open receipts, a page at a time, and answering them.
 
 import { asRefusal, request } from "./api.js";
+import { count } from "./format.js";
 import { host } from "./host.js";
 import { EMPTY } from "./json.js";
 import { poll, Signal } from "./timing.js";
@@ -45,6 +46,8 @@ export function receiptFrom(json) {
 class Pending {
   /** @type {Receipt[] | undefined} Those of the page. */
   receipts;
+  /** How many wait in all, as far as the first page tells. Empty if none does. */
+  tally = "";
   /** Why the latest poll failed, if it did. */
   trouble = "";
   changed = new Signal();
@@ -96,11 +99,16 @@ class Pending {
     if (cursors !== this.#cursors) return;
     this.trouble = page instanceof Error ? page.message : "";
     if (!(page instanceof Error) && page.text !== this.#text) {
-      const receipts = (page.get("pending")?.items ?? []).map(receiptFrom);
+      // A receipt never changes, and one that stays the same object is not drawn again.
+      const known = new Map(this.receipts?.map((receipt) => [receipt.id, receipt]));
+      const listed = page.get("pending")?.items ?? [];
+      const receipts = listed.map((json) => known.get(json.getString("id") ?? "") ?? receiptFrom(json));
       if (receipts.length === 0 && cursors.length > 0) return this.turn(-1);
       this.receipts = receipts;
       this.#next = page.getString("next");
       this.#text = page.text;
+      if (cursors.length === 0)
+        this.tally = receipts.length ? `${count(receipts.length)}${this.#next ? "+" : ""}` : "";
     }
     this.changed.emit();
   }

@@ -150,7 +150,8 @@ export class Playground {
    * @param {Bench} bench
    */
   #keep(key, bench) {
-    this.#benches.delete(key);
+    for (const [other, { isUsed }] of this.#benches)
+      if (other === key || !isUsed) this.#benches.delete(other);
     this.#benches.set(key, bench);
     const idle = [...this.#benches].filter(([, bench]) => !bench.isRunning);
     for (const [key] of idle.slice(0, -MAX_BENCHES)) this.#benches.delete(key);

@@ -1,17 +1,19 @@
 // Latency against time: a dot for each call, on a logarithmic scale.
 
 import { fill, h } from "./dom.js";
-import { latency, plural, span } from "./format.js";
+import { latency, plural, timeOfDay } from "./format.js";
 import { toneOf } from "./stages.js";
 import { legible } from "./text.js";
 
 /** @import { Call } from "./activity.js" */
-/** @typedef {{ calls: Call[], now: number, marks: [string, number][], chosen?: Call }} Scene */
+/** @typedef {{ calls: Call[], marks: [string, number][], chosen?: Call }} Scene */
 
 const MARGIN = { left: 56, right: 40, top: 12, bottom: 26 };
-/** The widths of the time axis in seconds, each of which divides well by `TICKS`. */
-const SPANS = [6, 15, 30, 60, 180, 360, 900, 1800, 3600, 10800, 21600, 43200, 86400, 259200];
-const TICKS = 3;
+/** The seconds that may lie between two labels of the time axis, and the pixels that a label needs. */
+const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10800, 21600, 43200, 86400];
+const LABEL_WIDTH = 90;
+/** The least time that the axis covers, in milliseconds. */
+const MIN_WINDOW = 3000;
 /** How near, in pixels, the pointer has to be to a dot. */
 const REACH = 14;
 /** With more dots than this they are small squares, which are much faster to draw. */
@@ -23,7 +25,7 @@ export class Plot {
   /** Takes on each colour of the theme in turn, since a canvas cannot resolve a variable. */
   #swatch = h("span", { hidden: true });
   /** @type {Scene} */
-  #scene = { calls: [], now: 0, marks: [] };
+  #scene = { calls: [], marks: [] };
   /** @type {(call: Call) => [number, number]} */
   #place = () => [0, 0];
 
@@ -42,7 +44,7 @@ export class Plot {
   /** @param {Scene} scene */
   show(scene) {
     this.#scene = scene;
-    const { calls, now, marks, chosen } = scene;
+    const { calls, marks, chosen } = scene;
     const { clientWidth: width, clientHeight: height } = this.element;
     const pen = this.#canvas.getContext("2d");
     if (!pen || width === 0) return;
@@ -54,13 +56,15 @@ export class Plot {
     pen.font = `11px ${getComputedStyle(this.element).fontFamily}`;
     pen.textBaseline = "middle";
 
-    let [oldest, least, most] = calls.length > 0 ? [now, Infinity, 1] : [now - 60_000, 100, 1e5];
+    let [oldest, newest, least, most] = calls.length > 0 ? [Infinity, 0, Infinity, 1] : [0, 0, 100, 1e5];
     for (const { time, micros } of calls) {
       oldest = Math.min(oldest, time);
+      newest = Math.max(newest, time);
       least = Math.min(least, micros);
       most = Math.max(most, micros);
     }
-    const window = 1000 * (SPANS.find((seconds) => seconds * 1000 >= now - oldest) ?? (now - oldest) / 1000);
+    const period = Math.max(MIN_WINDOW, newest - oldest) * 1.03;
+    const end = newest + period * 0.015;
     const low = Math.floor(Math.log10(Math.max(1, least)));
     const high = Math.max(low + 2, Math.ceil(Math.log10(most)));
     const [left, right, top, bottom] = [
@@ -69,7 +73,7 @@ export class Plot {
       MARGIN.top,
       height - MARGIN.bottom,
     ];
-    const x = (/** @type {number} */ time) => right - (Math.max(0, now - time) / window) * (right - left);
+    const x = (/** @type {number} */ time) => right - ((end - time) / period) * (right - left);
     const y = (/** @type {number} */ micros) =>
       bottom - ((Math.log10(Math.max(1, micros)) - low) / (high - low)) * (bottom - top);
     this.#place = (call) => [x(call.time), y(call.micros)];
@@ -83,9 +87,15 @@ export class Plot {
       pen.fillText(latency(10 ** power), left - 8, y(10 ** power));
     }
     pen.textAlign = "center";
-    for (let tick = 0; tick <= TICKS; tick++) {
-      const ago = (window * tick) / TICKS;
-      pen.fillText(tick ? `${span(ago)} ago` : "now", x(now - ago), bottom + 16);
+    const room = (period * LABEL_WIDTH) / Math.max(1, right - left) / 1000;
+    const step = 1000 * (STEPS.find((seconds) => seconds >= room) ?? 86400 * Math.ceil(room / 86400));
+    for (let time = end - (end % step); calls.length > 0 && time > end - period; time -= step) {
+      const day = new Date(time).toLocaleDateString(undefined, { month: "short", day: "numeric" });
+      pen.fillText(
+        step < 86400e3 ? timeOfDay(time).slice(0, step < 60e3 ? 8 : 5) : day,
+        x(time),
+        bottom + 16,
+      );
     }
     this.#drawDots(pen, calls);
 

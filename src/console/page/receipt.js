@@ -8,7 +8,7 @@ import { host } from "./host.js";
 import { EMPTY, Json } from "./json.js";
 import { pending } from "./pending.js";
 import { hasUnseen, jsonBox, legible, link } from "./text.js";
-import { badge, button, copyButton, facts, notice } from "./widgets.js";
+import { badge, copyButton, facts, notice } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Receipt } from "./pending.js" */
@@ -84,6 +84,17 @@ function requestOf({ kind, question, schema }) {
   };
 }
 
+/**
+ * A button that ignores the second half of a double click, whose first half may have brought it up.
+ * @param {string} classes
+ * @param {() => unknown} decide
+ * @param {...Child} children
+ */
+function decisive(classes, decide, ...children) {
+  const onclick = (/** @type {MouseEvent} */ event) => event.detail < 2 && decide();
+  return h("button", { type: "button", class: classes, onclick }, ...children);
+}
+
 export class ReceiptCard {
   isSettled = false;
   #request;
@@ -108,13 +119,13 @@ export class ReceiptCard {
       "form",
       { class: "stack", novalidate: true, onsubmit: (/** @type {Event} */ event) => this.#submit(event) },
       editor?.element,
-      isOthers && h("p", "muted", "Being an operator is not enough to answer this. See who may, above."),
+      isOthers && h("p", "muted", "The host takes an answer to this only from those under “May answer”."),
       h(
         "div",
         "actions",
         this.#reason,
-        button("button primary", () => this.#accept(), icon("check"), yes[0]),
-        button("button danger", () => this.#send({ decision: "deny" }, "plain", no[1]), no[0]),
+        decisive("button primary", () => this.#accept(), icon("check"), yes[0]),
+        decisive("button danger", () => this.#send({ decision: "deny" }, "plain", no[1]), no[0]),
       ),
     );
     // Enter after a reason could mean either button.

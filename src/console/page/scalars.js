@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { Json } from "./json.js";
+import { legible } from "./text.js";
 import { Segments } from "./widgets.js";
 
 /** @import { Shape } from "./schema.js" */
@@ -123,7 +124,8 @@ export function choiceField({ shape, value, label, isRequired }) {
     { "aria-label": label },
     h("option", { value: "" }, isRequired ? "Choose…" : unsetLabel(shape)),
   );
-  for (const [n, choice] of choices.entries()) element.append(h("option", { value: n }, choice.label));
+  for (const [n, choice] of choices.entries())
+    element.append(h("option", { value: n }, legible(choice.label).textContent));
   const chosen = value ?? (isRequired && choices.length === 1 ? choices[0].value : undefined);
   element.selectedIndex = 1 + choices.findIndex((choice) => choice.value.compact === chosen?.compact);
   return { element, read: () => choices[element.selectedIndex - 1]?.value };
@@ -142,8 +144,10 @@ export function jsonField({ shape, value, label }) {
     placeholder: hint,
     ...AS_TYPED,
   });
-  element.value = value?.pretty ?? "";
+  const first = value?.pretty ?? "";
+  element.value = first;
   const read = () => {
+    if (element.value === first) return value;
     try {
       return element.value.trim() ? Json.parse(element.value) : undefined;
     } catch (error) {

@@ -74,7 +74,8 @@ export class Shape {
   /** Its type in a word. */
   get typeName() {
     const { kind } = this;
-    if (kind === "choice" || kind === "union") return "one of";
+    if (kind === "choice") return "enum";
+    if (kind === "union") return kind;
     return kind === "any" ? "JSON" : (this.#keywords.get("format")?.string ?? this.types[0] ?? kind);
   }
 

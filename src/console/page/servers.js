@@ -98,7 +98,7 @@ function grantList({ read, write, net, sockets, env, memory, processes }) {
   const hosts = [net].flat();
   return facts("pairs", [
     ["Read", chips(read) || none("Its own code")],
-    ["Write", chips(write) || none("Nothing")],
+    ["Write", chips(write) || none("Its own temporary folder")],
     ["Network", hosts.includes("host") ? badge("warn", "The whole network") : chips(hosts) || none("None")],
     ["Sockets", chips(sockets)],
     ["Variables", chips(env)],

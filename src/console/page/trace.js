@@ -3,7 +3,7 @@
 import { activity, MAX_CALLS } from "./activity.js";
 import { fill, h, icon, refill, setText } from "./dom.js";
 import { count, dateAndTime, latency, plural, timeOfDay } from "./format.js";
-import { host } from "./host.js";
+
 import { Picker } from "./picker.js";
 import { Plot } from "./plot.js";
 import { legend, outcomeOf, stageBar, toneOf, waterfall } from "./stages.js";
@@ -30,7 +30,7 @@ function row(call) {
 
 /** @implements {View} */
 export class Trace {
-  /** @type {{ calls: Call[], now: number } | undefined} What there was when it was paused. */
+  /** @type {Call[] | undefined} What there was when it was paused. */
   #frozen;
   /** @type {Call | undefined} */
   #chosen;
@@ -97,7 +97,7 @@ export class Trace {
 
   update() {
     if (document.hidden || !this.element.checkVisibility()) return;
-    const { calls: all, now } = this.#frozen ?? { calls: activity.calls(), now: host.now() };
+    const all = this.#frozen ?? activity.calls();
     const matches = matcher(this.#search.input.value);
     const wantsAll = this.#only.value === "all";
     const calls = all.filter((call) => matches(call.words) && (wantsAll || toneOf(call) === "bad"));
@@ -112,7 +112,7 @@ export class Trace {
     const [p50, p95, p99] = [0.5, 0.95, 0.99].map((share) => sorted[Math.ceil(sorted.length * share) - 1]);
     /** @type {[string, number][]} */
     const marks = Object.entries(ended.length > 0 ? { p50, p95 } : {});
-    this.#plot.show({ calls: ended, now, marks, chosen: this.#chosen });
+    this.#plot.show({ calls: ended, marks, chosen: this.#chosen });
 
     const errors = ended.filter((call) => toneOf(call) === "bad").length;
     const shown = (/** @type {number | undefined} */ micros) =>
@@ -143,7 +143,7 @@ export class Trace {
   }
 
   #toggle() {
-    this.#frozen = this.#frozen ? undefined : { calls: activity.calls(), now: host.now() };
+    this.#frozen = this.#frozen ? undefined : activity.calls();
     fill(this.#pause, ...(this.#frozen ? [icon("play"), "Resume"] : [icon("pause"), "Pause"]));
     this.#pause.classList.toggle("primary", Boolean(this.#frozen));
     this.update();

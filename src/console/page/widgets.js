@@ -63,10 +63,15 @@ export function state(tone, text) {
 /**
  * @param {Tone} tone
  * @param {string} title
- * @param {string} [message]
+ * @param {string} [message] One of several lines, such as a traceback, keeps its columns.
  */
 export function notice(tone, title, message) {
-  const body = h("div", "", h("strong", "", title), message && h("p", "", legible(message)));
+  const body = h(
+    "div",
+    "",
+    h("strong", "", title),
+    message && h("p", message.includes("\n") ? "quoted" : "", legible(message)),
+  );
   return h(
     "div",
     `notice ${tone}`,

@@ -1,0 +1,182 @@
+// Starts hosts on copies of a config, and opens their console in headless Chromium.
+
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { cpSync, existsSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, delimiter, join, resolve } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { chromium } from "playwright-core";
+
+export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+const TOOLBAY = resolve(process.env.TOOLBAY ?? resolve(ROOT, "target/debug/toolbay"));
+const BROWSERS = ["chromium", "chromium-browser", "google-chrome"];
+const QUIET = ["background-networking", "component-update", "sync", "quic"].map(
+  (part) => `--disable-${part}`,
+);
+const PATIENCE = 20_000;
+
+const SCRATCH = mkdtempSync(join(tmpdir(), "toolbay-console-"));
+const running = new Set();
+process.on("exit", () => {
+  for (const child of running) child.kill("SIGKILL");
+  rmSync(SCRATCH, { recursive: true, maxRetries: 3 });
+});
+
+export function launchBrowser() {
+  const candidates = process.env.PATH.split(delimiter).flatMap((at) =>
+    BROWSERS.map((name) => join(at, name)),
+  );
+  const executablePath = process.env.CHROMIUM || candidates.find(existsSync);
+  assert.ok(executablePath, "Chromium is not on PATH; install it, or set CHROMIUM");
+  return chromium.launch({ executablePath, args: [...QUIET, "--no-first-run"] });
+}
+
+/** A copy of a config and its tools, with a state folder of its own. */
+export class Project {
+  stderr = [];
+  #stops = [];
+
+  constructor(from = join(ROOT, "tests/console"), name = basename(from)) {
+    const home = mkdtempSync(join(SCRATCH, "project-"));
+    this.folder = join(home, name);
+    this.state = join(home, "state");
+    cpSync(from, this.folder, { recursive: true, filter: (path) => !path.endsWith(".mjs") });
+  }
+
+  /** Runs `toolbay COMMAND toolbay.toml FLAGS`. */
+  start(command, ...flags) {
+    const env = {
+      ...process.env,
+      XDG_CACHE_HOME: join(ROOT, "target/tests/cache"),
+      TOOLBAY_STATE: this.state,
+    };
+    const child = spawn(TOOLBAY, [command, join(this.folder, "toolbay.toml"), ...flags], { env });
+    running.add(child);
+    const ended = once(child, "close").then(() => void running.delete(child));
+    const lines = { stdout: createInterface(child.stdout), stderr: createInterface(child.stderr) };
+    lines.stderr.on("line", (line) => this.stderr.push(line));
+    const stop = (signal = "SIGTERM") => {
+      child.kill(signal);
+      return ended;
+    };
+    this.#stops.push(stop);
+    const printed = (stream, pattern) =>
+      new Promise((resolve, reject) => {
+        lines[stream].on("line", function look(line) {
+          if (!pattern.test(line)) return;
+          lines[stream].off("line", look);
+          resolve(line.match(pattern));
+        });
+        ended.then(() => reject(new Error(`toolbay ${command} ended:\n${this.stderr.join("\n")}`)));
+      });
+    return { child, stop, printed };
+  }
+
+  /** Runs `toolbay console`. */
+  async console() {
+    const { stop, printed } = this.start("console", "--no-open");
+    const [url, origin, token] = await printed(
+      "stdout",
+      /^(http:\/\/127\.0\.0\.1:\d+)\/console\/#token=(\S+)$/,
+    );
+    return { url, stop, ...client(origin, token) };
+  }
+
+  /** Runs `toolbay serve --http`. */
+  async serve(address = "127.0.0.1:0") {
+    const { stop, printed } = this.start("serve", "--http", address);
+    const [, origin] = await printed("stderr", /Serving MCP at (http:\/\/[^/]+)/);
+    const as = (name) => client(origin, readFileSync(join(this.state, `${name}.token`), "utf8").trim());
+    return { url: `${origin}/console/`, stop, operator: as("operator"), caller: as("caller") };
+  }
+
+  /** Saves as editors do, by a rename, so that the host never reads half a file. */
+  edit(name, from, to) {
+    const [file, draft] = [join(this.folder, name), join(this.folder, ".draft")];
+    const text = readFileSync(file, "utf8");
+    assert.ok(text.includes(from), `${name} does not have ${from}`);
+    writeFileSync(draft, text.replace(from, to));
+    renameSync(draft, file);
+  }
+
+  stop() {
+    return Promise.all(this.#stops.map((stop) => stop()));
+  }
+}
+
+/** Someone else who uses the HTTP API. Arguments may be JSON text, which is sent as it is. */
+function client(origin, token) {
+  async function api(path, body) {
+    const response = await fetch(`${origin}/v1/${path}`, {
+      method: body === undefined ? "GET" : "POST",
+      headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+      body: typeof body === "object" ? JSON.stringify(body) : body,
+    });
+    const text = await response.text();
+    assert.ok(response.ok, text);
+    return JSON.parse(text);
+  }
+  let opened;
+  async function call(name, args = {}) {
+    opened ??= api("sessions", { id: "agent" });
+    await opened;
+    const text = typeof args === "string" ? args : JSON.stringify(args);
+    return api("sessions/agent/calls", `{"name":${JSON.stringify(name)},"arguments":${text}}`);
+  }
+  const outcome = ({ id }) => api(`sessions/agent/calls/${id}?wait=20`);
+  return { origin, token, api, call, outcome };
+}
+
+/** Opens a page. Its `faults` are what must never happen: an exception, a dialog, or a breach of its policy. */
+export async function openPage(browser, url, options = {}) {
+  const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, ...options });
+  context.setDefaultTimeout(PATIENCE);
+  const page = await context.newPage();
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.stack));
+  page.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
+  page.on("request", (request) => {
+    const { origin, protocol } = new URL(request.url());
+    if (protocol !== "data:" && origin !== new URL(url).origin) faults.push(`a request for ${request.url()}`);
+  });
+  page.on("console", (message) => {
+    // A refusal by the host is logged too, and is no fault.
+    if (message.type() === "error" && !message.text().startsWith("Failed to load"))
+      faults.push(message.text());
+  });
+  await page.addInitScript(() =>
+    addEventListener("securitypolicyviolation", (event) => console.error(`CSP: ${event.violatedDirective}`)),
+  );
+  await page.goto(url);
+  return { page, faults };
+}
+
+export function goTo(page, view) {
+  return page.getByRole("navigation").getByRole("link", { name: view }).click();
+}
+
+/** Chooses an entry in the playground. */
+export async function choose(page, name, kind = "Tools") {
+  await goTo(page, "Playground");
+  await page.getByRole("radio", { name: kind }).check();
+  await page.getByRole("searchbox").fill(name);
+  await page.getByRole("option").getByText(name, { exact: true }).first().click();
+  await page.getByRole("heading", { name, exact: true }).waitFor();
+  await page.getByRole("searchbox").fill("");
+}
+
+export function press(scope, name) {
+  return scope.getByRole("button", { name, exact: true }).click();
+}
+
+export function field(scope, name) {
+  return scope.getByLabel(name, { exact: true }).filter({ visible: true });
+}
+
+/** Waits until `text` can be seen within `scope`. */
+export function sees(scope, text) {
+  return scope.getByText(text).filter({ visible: true }).first().waitFor();
+}

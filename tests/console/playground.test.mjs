@@ -1,0 +1,158 @@
+// Calling tools, reading resources and getting prompts.
+
+import assert from "node:assert/strict";
+import { choose, field, press, sees } from "./harness.mjs";
+import { test } from "./suite.mjs";
+
+const output = (page) => page.getByRole("region", { name: "Output" });
+
+/** Presses Call, and gives the text of the arguments that the page sent. */
+async function sent(page) {
+  const [request] = await Promise.all([page.waitForRequest(/\/calls\?/), press(page, "Call")]);
+  return request.postData().match(/"arguments":(.*)}$/s)[1];
+}
+
+test("a tool is called from its form, and each way of failing says why", async ({ visit }) => {
+  const { page } = await visit();
+  await choose(page, "greet");
+  await press(page, "Call");
+  await sees(page, "This is required");
+  await field(page, "name").fill("Ada");
+  await press(page, "Call");
+  await sees(output(page), "Hello, Ada!");
+
+  await page.getByRole("form").getByRole("radio", { name: "JSON" }).check();
+  await field(page, "Arguments as JSON").fill('{"name": ');
+  await press(page, "Call");
+  await sees(page, "This is not JSON");
+  await field(page, "Arguments as JSON").fill('{"name": 7}');
+  await press(page, "Call");
+  await sees(output(page), /name.*string/s);
+
+  await choose(page, "fail");
+  await press(page, "Call");
+  await sees(output(page), "Tool error");
+  await sees(output(page), "out of paper");
+});
+
+test("a form has nested objects, references, lists, choices, maps, unions and null", async ({ visit }) => {
+  const { page } = await visit();
+  await choose(page, "plant");
+  await field(page, "tree label").fill("root");
+  await field(page, "height").fill("tall");
+  await press(page, "Call");
+  await sees(page, "Enter a number");
+  await field(page, "height").fill("2.50");
+  assert.equal(await sent(page), '{"tree":{"label":"root"},"height":2.50}', "defaults are left to the tool");
+  await sees(output(page), "planted");
+
+  await press(page, "Add item to tree children");
+  await page.keyboard.type("leaf");
+  await press(page, "Fill in tree twin");
+  await page.keyboard.type("other");
+  await field(page, "kind").selectOption("ash");
+  await field(page, "watered").getByRole("radio", { name: "false" }).check();
+  await field(page, "Null for note").check();
+  await press(page, "Fill in tags");
+  await page.keyboard.press("Enter");
+  await page.keyboard.type("age");
+  await field(page, "tags entry 1").fill("3");
+  await field(page, "Type of plot").selectOption("string");
+  await field(page, "plot").fill("7");
+  const tree = '{"label":"root","children":[{"label":"leaf"}],"twin":{"label":"other"}}';
+  const all = `{"tree":${tree},"height":2.50,"kind":"ash","watered":false,"note":null,"tags":{"age":3},"plot":"7"}`;
+  await page.getByRole("form").getByRole("radio", { name: "JSON" }).check();
+  await page.getByRole("radio", { name: "Form" }).check();
+  assert.equal(await sent(page), all);
+  await sees(output(page), "planted");
+});
+
+test("digits and the order of keys reach the tool and come back exactly", async ({ visit }) => {
+  const { page } = await visit();
+  const args = '{"ratio":1.0,"2":[1e2,-0],"1":"a\\r\\nb","id":12345678901234567890123}';
+  await choose(page, "echo");
+  await page.getByRole("radio", { name: "JSON" }).check();
+  await field(page, "Arguments as JSON").fill(args);
+  await page.getByRole("radio", { name: "Form" }).check();
+  assert.equal(await field(page, "id").inputValue(), "12345678901234567890123");
+  await press(page, "Call");
+  await sees(output(page), args);
+
+  await choose(page, "numbers");
+  await press(page, "Call");
+  const shown = await field(page, "Structured result").textContent();
+  assert.equal(shown, '{\n  "big": 12345678901234567890123,\n  "whole": 1.0,\n  "2": "b",\n  "1": "a"\n}');
+});
+
+test("a stream, its progress and its log show before the call ends, and its question is answered in place", async ({
+  visit,
+}) => {
+  const { page } = await visit();
+  await choose(page, "stream");
+  await press(page, "Call");
+  await sees(field(page, "Streamed output"), "first part");
+  await sees(field(page, "Log of the call"), "warming up");
+  await sees(output(page), "halfway");
+  assert.equal(await page.getByRole("progressbar").evaluate((bar) => bar.position), 0.5);
+  await sees(output(page), "Go on?");
+  await press(page, "Accept");
+  await sees(output(page), "Completed");
+  assert.equal(await field(page, "Text").textContent(), "first part\nsecond part");
+});
+
+test("calls share one stream, which closes when the last is cancelled", async ({ visit }) => {
+  const { page } = await visit();
+  const streams = [];
+  page.on("request", (request) => request.url().includes("/events") && streams.push(request));
+  await choose(page, "endless");
+  await press(page, "Call");
+  await sees(field(page, "Streamed output"), "started");
+
+  await choose(page, "guarded");
+  await press(page, "Call");
+  await press(output(page), "Approve");
+  await sees(output(page), "ran with {}");
+  assert.equal(streams.length, 1);
+
+  await choose(page, "endless");
+  const closed = page.waitForEvent("requestfailed", (request) => request === streams[0]);
+  await press(page, "Cancel");
+  await sees(output(page).getByRole("status"), "Cancelled");
+  await sees(field(page, "Streamed output"), "started");
+  await closed;
+});
+
+test("images and audio load, and a tool that a call enables is listed", async ({ visit }) => {
+  const { page } = await visit();
+  await choose(page, "media");
+  await press(page, "Call");
+  const image = output(page).locator("img");
+  assert.equal(await image.evaluate((image) => image.decode().then(() => image.naturalWidth)), 40);
+  await page.waitForFunction(() => document.querySelector("audio").duration === 0.5);
+
+  await choose(page, "unlock");
+  await press(page, "Call");
+  await choose(page, "secret");
+  await press(page, "Call");
+  await sees(output(page), "found");
+});
+
+test("resources, templates and prompts", async ({ visit }) => {
+  const { page } = await visit();
+  await choose(page, "notes://first", "Resources");
+  await press(page, "Read");
+  await sees(output(page), "Buy tea.");
+
+  await choose(page, "notes://by-name/{name}", "Resources");
+  await field(page, "name").fill("thé/vert");
+  await press(page, "Read");
+  await sees(output(page), "The note thé/vert.");
+  await field(page, "name").fill("missing");
+  await press(page, "Read");
+  await sees(output(page), "Refused");
+
+  await choose(page, "review", "Prompts");
+  await field(page, "code").fill("main.rs");
+  await press(page, "Get");
+  await sees(output(page), "Review main.rs.");
+});

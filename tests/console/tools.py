@@ -1,0 +1,150 @@
+"""The server that the console's tests drive."""
+
+import io
+import json
+import os
+import sys
+import wave
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+from toolbay import Audio, Context, Image, Result, Server, ToolError
+
+server = Server()
+
+MARKUP = '<img src="x" onerror="alert(1)"><b id="injected">bold</b>'
+
+
+@server.tool
+def greet(name: str) -> str:
+    """Say hello."""
+    return f"Hello, {name}!"
+
+
+@dataclass
+class Node:
+    label: str
+    children: "list[Node]" = field(default_factory=list)
+    twin: "Node | None" = None
+
+
+@server.tool
+def plant(
+    tree: Node,
+    height: float,
+    kind: Literal["oak", "ash"] = "oak",
+    watered: bool = True,
+    note: str | None = "none",
+    tags: dict[str, int] | None = None,
+    plot: int | str = 0,
+) -> str:
+    return "planted"
+
+
+@server.tool
+def stream(ctx: Context) -> Iterator[str]:
+    """Go on only once a question is answered."""
+    ctx.info("warming up")
+    yield "first part\n"
+    ctx.progress(1, total=2, message="halfway")
+    ctx.elicit("Go on?", {"type": "object", "properties": {}}).result()
+    yield "second part"
+
+
+@server.tool
+def endless(ctx: Context) -> Iterator[str]:
+    yield "started"
+    ctx.sleep(600)
+
+
+@server.tool
+def media() -> list[Any]:
+    sound = io.BytesIO()
+    with wave.open(sound, "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(8000))
+    image = b'<svg xmlns="http://www.w3.org/2000/svg" width="40" height="30"/>'
+    return [Image(image, "image/svg+xml"), Audio(sound.getvalue(), "audio/wav")]
+
+
+@server.tool
+def fail() -> str:
+    raise ToolError("out of paper")
+
+
+@server.tool
+def crash() -> None:
+    print("last words", file=sys.stderr, flush=True)
+    os._exit(3)
+
+
+@server.tool
+def guarded(**arguments: Any) -> str:
+    return f"ran with {json.dumps(arguments)}"
+
+
+@server.tool
+def numbers() -> dict[str, Any]:
+    return {"big": 12345678901234567890123, "whole": 1.0, "2": "b", "1": "a"}
+
+
+class Trip(TypedDict):
+    city: str
+    nights: int
+
+
+@server.tool(resumable=True)
+def book(ctx: Context) -> str:
+    answer = ctx.elicit("Where to?", Trip).result()
+    return f"{answer.value['nights']} nights in {answer.value['city']}" if answer.accepted else "stayed home"
+
+
+@server.tool(hidden=True)
+def secret() -> str:
+    return "found"
+
+
+@server.tool
+def unlock(ctx: Context) -> None:
+    ctx.enable("secret")
+
+
+@server.tool
+def multiply(count: int) -> None:
+    for number in range(count):
+        server.tool(name=f"copy_{number}", description=f"Copy number {number}.")(greet)
+
+
+@server.tool(
+    name="<i>marked</i>",
+    title=MARKUP,
+    description=MARKUP,
+    input_schema={"type": "object", "properties": {MARKUP: {"enum": [MARKUP], "description": MARKUP}}},
+)
+def marked(ctx: Context, **arguments: Any) -> Result:
+    print(MARKUP, flush=True)
+    ctx.info(MARKUP)
+    links = [
+        {"type": "resource_link", "uri": uri, "name": MARKUP}
+        for uri in ("javascript:alert(1)", "https://example.com/page")
+    ]
+    return Result([{"type": "text", "text": MARKUP}, *links])
+
+
+@server.resource("notes://first", mime_type="text/plain")
+def first() -> str:
+    return "Buy tea."
+
+
+@server.resource("notes://by-name/{name}")
+def note(name: str) -> str | None:
+    return None if name == "missing" else f"The note {name}."
+
+
+@server.prompt
+def review(code: str) -> str:
+    return f"Review {code}."
+
+
+server.run()
