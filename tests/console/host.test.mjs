@@ -136,7 +136,7 @@ test("the trace shows stages, and can be filtered and paused", async ({ visit })
   await page.getByRole("option", { name: "numbers" }).waitFor();
 });
 
-test("ten thousand tools and a flood of calls leave the page small", async ({ project, open }) => {
+test("a flood of calls leaves the page small", async ({ project, open }) => {
   const files = project();
   const editor = await onStdio(files);
   const page = await open((await files.console()).url);
@@ -148,13 +148,4 @@ test("ten thousand tools and a flood of calls leave the page small", async ({ pr
     await editor.reply(Array.from({ length: 500 }, () => editor.call("greet", { name: "Ada" })).at(-1));
   }
   assert.ok((await page.getByRole("option").count()) < 50);
-
-  await editor.reply(editor.call("multiply", { count: 10_000 }));
-  await goTo(page, "Playground");
-  await sees(page, /^10,0\d\d tools$/);
-  assert.ok((await page.getByRole("option").count()) < 50);
-  await choose(page, "copy_9876");
-  await field(page, "name").fill("Ada");
-  await press(page, "Call");
-  await sees(page, "Hello, Ada!");
 });

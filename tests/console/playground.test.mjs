@@ -1,7 +1,7 @@
 // Calling tools, reading resources and getting prompts.
 
 import assert from "node:assert/strict";
-import { choose, field, press, sees } from "./harness.mjs";
+import { choose, field, goTo, press, sees } from "./harness.mjs";
 import { test } from "./suite.mjs";
 
 const output = (page) => page.getByRole("region", { name: "Output" });
@@ -155,4 +155,19 @@ test("resources, templates and prompts", async ({ visit }) => {
   await field(page, "code").fill("main.rs");
   await press(page, "Get");
   await sees(output(page), "Review main.rs.");
+});
+
+test("one of ten thousand tools is found and called", async ({ project, open }) => {
+  const files = project();
+  files.edit("tools.py", "COPIES = 0", "COPIES = 10_000");
+  const page = await open((await files.console()).url);
+  await goTo(page, "Playground");
+  await sees(page, /^10,0\d\d tools$/);
+  assert.ok((await page.getByRole("option").count()) < 50);
+  await page.getByRole("listbox").press("End");
+  await page.getByRole("option", { name: "copy_9999" }).waitFor();
+  await choose(page, "copy_9876");
+  await field(page, "name").fill("Ada");
+  await press(page, "Call");
+  await sees(page, "Hello, Ada!");
 });

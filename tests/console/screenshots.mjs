@@ -2,7 +2,7 @@
 //
 //   TOOLBAY=target/debug/toolbay node tests/console/screenshots.mjs FOLDER
 //
-// docs/console.png is its `readme.png`.
+// docs/console.png is its `readme.png`, reduced to 256 colours.
 
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -139,7 +139,7 @@ try {
   for (const [scene, lead] of Object.entries(SCENES)) await shoot(scene, lead);
 
   const { page } = await openPage(browser, signedIn, {
-    viewport: { width: 1200, height: 640 },
+    viewport: { width: 1200, height: 560 },
     deviceScaleFactor: 1.5,
   });
   await startSales(page);

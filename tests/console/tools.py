@@ -13,6 +13,7 @@ from toolbay import Audio, Context, Image, Result, Server, ToolError
 
 server = Server()
 
+COPIES = 0
 MARKUP = '<img src="x" onerror="alert(1)"><b id="injected">bold</b>'
 
 
@@ -110,12 +111,6 @@ def unlock(ctx: Context) -> None:
     ctx.enable("secret")
 
 
-@server.tool
-def multiply(count: int) -> None:
-    for number in range(count):
-        server.tool(name=f"copy_{number}", description=f"Copy number {number}.")(greet)
-
-
 @server.tool(
     name="<i>marked</i>",
     title=MARKUP,
@@ -146,5 +141,8 @@ def note(name: str) -> str | None:
 def review(code: str) -> str:
     return f"Review {code}."
 
+
+for number in range(COPIES):
+    server.tool(name=f"copy_{number}", description=f"Copy number {number}.")(greet)
 
 server.run()

@@ -38,12 +38,14 @@ function route() {
   if (takeTokenFromAddress()) host.refresh();
   const [, name, query] = /^#(\w+)\??(.*)$/.exec(location.hash) ?? [];
   current = Object.hasOwn(views, name ?? "") ? name : "servers";
-  const isLeaving = views[current].element.hidden && main.contains(document.activeElement);
+  const isNew = views[current].element.hidden;
+  const hadFocus = main.contains(document.activeElement);
   for (const [name, view] of Object.entries(views)) {
     view.element.hidden = name !== current;
     byId(`to-${name}`).ariaCurrent = name === current ? "page" : null;
   }
-  if (isLeaving) main.focus();
+  if (isNew) main.scrollTop = 0;
+  if (isNew && hadFocus) main.focus();
   views[current].show(new URLSearchParams(query));
   showWaiting();
 }

@@ -17,9 +17,9 @@ import { copyButton, notice, Segments, state } from "./widgets.js";
 /** @import { Json } from "./json.js" */
 /** @import { Tone } from "./widgets.js" */
 
-const MAX_LINES = 500;
+const MAX_LINES = 200;
 /** Of a stream, only so many of the latest characters are shown until its result is there. */
-const MAX_STREAMED = 50_000;
+const MAX_STREAMED = 20_000;
 
 export class Output {
   isOver = false;
@@ -50,7 +50,7 @@ export class Output {
   /** @type {Json | undefined} */
   #latestProgress;
   #streamed = { text: "", size: 0 };
-  #drawSoon = throttled(50, () => this.#draw());
+  #drawSoon = throttled(100, () => this.#draw());
   #timer = setInterval(() => this.#tick(), 500);
 
   constructor() {

@@ -38,7 +38,7 @@ export class Playground {
     key: (entry) => entry.name,
     render: ({ name, title, description }) => [
       h("span", "row-title name", legible(name)),
-      h("span", "row-note", legible((title || description).slice(0, 200))),
+      h("span", "row-note", legible((title || description || "No description").slice(0, 200))),
     ],
     onChoose: (entry) => this.#open(entry.name),
     onEnter: () => this.#bench?.focus(),
@@ -90,6 +90,7 @@ export class Playground {
   #searched() {
     this.#picker.element.scrollTop = 0;
     this.#draw();
+    if (!this.#search.input.value) this.#picker.mark(this.#picker.chosen);
   }
 
   #draw() {

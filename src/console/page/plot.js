@@ -16,7 +16,7 @@ const LABEL_WIDTH = 90;
 const MIN_WINDOW = 3000;
 /** How near, in pixels, the pointer has to be to a dot. */
 const REACH = 14;
-/** With more dots than this they are small squares, which are much faster to draw. */
+/** With more dots of one colour than this they are small squares, which are much faster to draw. */
 const CROWD = 1500;
 
 export class Plot {
@@ -125,14 +125,16 @@ export class Plot {
    */
   #drawDots(pen, calls) {
     const groups = Object.groupBy(calls, toneOf);
-    const isCrowded = calls.length > CROWD;
+
     const colours = /** @type {const} */ ({ good: "accent", plain: "muted", warn: "warn", bad: "bad" });
     pen.save();
     pen.lineWidth = 1.75;
     for (const tone of /** @type {(keyof typeof colours)[]} */ (Object.keys(colours))) {
       pen.fillStyle = pen.strokeStyle = this.#colour(colours[tone]);
       pen.globalAlpha = tone === "good" ? 0.6 : 1;
-      for (const call of groups[tone] ?? []) {
+      const group = groups[tone] ?? [];
+      const isCrowded = group.length > CROWD;
+      for (const call of group) {
         const [x, y] = this.#place(call);
         if (isCrowded) pen.fillRect(x - 1, y - 1, 2, 2);
         else if (tone === "bad") pen.stroke(new Path2D(`M${x - 3} ${y - 3}l6 6m0 -6l-6 6`));
