@@ -20,7 +20,7 @@ def sales(
     region: Literal["europe", "americas", "asia"] = "europe",
     pause: float = 0.4,
 ) -> Iterator[str]:
-    """Add up a year's sales, and stream each month as it is ready.
+    """Stream a year's sales, month by month.
 
     Args:
         pause: Seconds to spend on each month.

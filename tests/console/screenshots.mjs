@@ -54,8 +54,9 @@ async function startSales(page) {
 
   await field(page, "year").fill("2026");
   await field(page, "region").selectOption("americas");
+  await field(page, "pause").fill("1.0");
   await press(page, "Call");
-  await sees(page, "Aug 2026");
+  await sees(page, "Jul 2026");
 }
 
 /** Each leads the page to what its picture shows. */
