@@ -119,21 +119,25 @@ impl Session {
     pub(crate) async fn wait(&self, key: &str, seen: Option<&str>) -> Result<CallRecord, Error> {
         let desk = &self.view.desk;
         let mut watch = desk.ledger.watchers().watch(Topic::Call(key.to_owned()));
+        let mut is_last_look = false;
         loop {
             let Standing { record, .. } = desk.standing(key).await?;
             if record.state.is_final()
                 || record.pending.as_ref().is_some_and(|receipt| Some(&*receipt.id) != seen)
             {
                 return Ok(record);
+            } else if is_last_look {
+                return Err(desk::host_is_stopping(&record.id));
             }
-            loop {
+            is_last_look = loop {
                 match watch.news.recv().await {
-                    News::Changed => break,
+                    News::Changed => break false,
                     News::Live(_, Live::Stalled(error)) => return Err(error),
                     News::Live(..) => {}
-                    News::Closed => return Err(desk::host_is_stopping(&record.id)),
+                    // The last outcomes are written before they are announced.
+                    News::Closed => break true,
                 }
-            }
+            };
         }
     }
 
