@@ -201,11 +201,12 @@ mod tests {
         }
 
         #[test]
-        fn fields_are_counted_at_every_level(lists in some(some(any::<u64>(), 5), 9)) {
+        fn strings_and_messages_are_counted_at_every_level_and_numbers_are_not(lists in some(some(any::<u64>(), 5), 9)) {
             let mut message = Vec::new();
             for numbers in &lists {
                 let mut inner = Vec::new();
                 prost::encoding::uint64::encode_repeated(1, numbers, &mut inner);
+                prost::encoding::string::encode_repeated(3, &vec![String::new(); numbers.len()], &mut inner);
                 prost::encoding::bytes::encode(2, &inner, &mut message);
             }
             prop_assert_eq!(count_fields(&message, 0), lists.len());
