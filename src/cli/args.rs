@@ -72,8 +72,10 @@ pub(super) enum Command {
     Logs(Logs),
     /// Open a web page to watch servers, try tools and answer approvals
     Console(Console),
-    /// Write a small project with a few tools, ready to run
+    /// Write a small project with a few tools, or a toolbay.toml from an MCP client's config
     Init(Init),
+    /// Add toolbay to an MCP client's config
+    Install(super::setup::Install),
     /// Show what the sandbox can enforce on this machine
     Doctor,
     /// Print a shell's completion script
@@ -160,6 +162,8 @@ pub(super) struct Init {
     /// The tools' language
     #[arg(long, ignore_case = true, default_value = "python")]
     pub(super) lang: Language,
+    #[command(flatten)]
+    pub(super) import: super::setup::Import,
     /// Where to write it
     #[arg(default_value = ".")]
     pub(super) folder: PathBuf,

@@ -82,7 +82,7 @@ pub(super) fn name_unsandboxed(host: &Host) {
 }
 
 /// What a server needs, if its command shows that it launches something which no grant can make work.
-fn heavy_needs(config: &ServerConfig) -> Option<&'static str> {
+pub(super) fn heavy_needs(config: &ServerConfig) -> Option<&'static str> {
     const ENGINES: [&str; 4] = ["docker", "podman", "nerdctl", "docker-compose"];
     const BROWSERS: [&str; 5] = ["playwright", "puppeteer", "chrome-devtools", "chromium", "selenium"];
     let words: Vec<String> = match (&config.launch, &config.sandbox) {

@@ -36,7 +36,10 @@ impl Language {
     }
 }
 
-pub(super) fn run(Init { lang, folder }: Init) -> Result<Status, Error> {
+pub(super) fn run(Init { lang, import, folder }: Init) -> Result<Status, Error> {
+    if let Some(from) = import.from {
+        return super::setup::import(&from, &folder);
+    }
     let (language, tool_file, ignored) = lang.facts();
     let in_checkout = format!("../../sdk/{language}");
     let mut files: Vec<_> = sdk::starter(language)
@@ -71,6 +74,6 @@ pub(super) fn run(Init { lang, folder }: Init) -> Result<Status, Error> {
     Ok(Status::Success)
 }
 
-fn is_taken(path: &Path) -> bool {
+pub(super) fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }

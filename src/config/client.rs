@@ -1,10 +1,9 @@
 //! The JSON config of an MCP client: `mcpServers`, or VS Code's `servers`, comments and all.
 
-use std::ffi::OsString;
 use std::path::Path;
 
-use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
+use jsonc_parser::{ParseOptions, ast};
 
 use super::entry::{self, Dialect};
 use super::server::Defect;
@@ -15,18 +14,14 @@ use crate::model::{Error, ErrorKind};
 
 const MAX_DEPTH: usize = 64;
 
-pub(super) fn read(document: &Document) -> Result<HostConfig, Error> {
-    let root = parse(document)?;
-    let top = (Field { document, key: "the file", node: &root }).table()?;
-    // VS Code's settings.json keeps them one level down.
-    let nested =
-        top.iter().filter(|field| field.key == "mcp").flat_map(|field| field.table().unwrap_or_default());
-    let lists: Vec<Field<'_>> = top
-        .iter()
-        .copied()
-        .chain(nested)
-        .filter(|field| matches!(field.key, "mcpServers" | "servers" | "mcp.servers"))
-        .collect();
+/// Where clients keep their servers. VS Code's settings.json has them one level down.
+pub(crate) const LISTS: [&[&str]; 5] =
+    [&["mcpServers"], &["servers"], &["mcp.servers"], &["mcp", "servers"], &["mcp", "mcpServers"]];
+
+pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error> {
+    let top = document.root(root).table()?;
+    let find = |keys: &[&str]| keys.iter().try_fold(document.root(root), |table, key| table.get(key));
+    let lists: Vec<Field<'_>> = LISTS.into_iter().filter_map(find).collect();
     if lists.is_empty() {
         let slip = top.iter().find(|field| !did_you_mean(field.key, ["mcpServers", "servers"]).is_empty());
         let error = Error::new(
@@ -39,8 +34,7 @@ pub(super) fn read(document: &Document) -> Result<HostConfig, Error> {
     let mut config = HostConfig::new();
     for list in lists {
         for table in list.table()? {
-            let name =
-                if is_server_name(table.key) { table.key.to_owned() } else { to_server_name(table.key) };
+            let name = server_name(table.key);
             if config.servers.iter().any(|server| server.name == name) {
                 return Err(table
                     .error(format!("two servers would be named `{name}`"))
@@ -64,14 +58,12 @@ fn read_entry(
     table: Field<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Option<ServerConfig>, Error> {
-    for field in table.table()? {
-        if matches!(field.key, "disabled" | "enabled") && field.flag()? == (field.key == "disabled") {
-            return Ok(None);
-        }
+    if is_disabled(table)? {
+        return Ok(None);
     }
-    let server = entry::read(name, table, Dialect::Client, warnings)?;
+    let server = read_server(name, table, warnings)?;
     if let Launch::Local(Program::Argv(argv), _) = &server.launch
-        && launches_toolbay(argv)
+        && launches_toolbay(argv.iter().filter_map(|argument| argument.to_str()))
     {
         warnings.push(format!("{}: skipped `{}`, which launches toolbay itself", table.place(), table.key));
         return Ok(None);
@@ -79,28 +71,49 @@ fn read_entry(
     Ok(Some(server))
 }
 
+pub(crate) fn read_server(
+    name: &str,
+    table: Field<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<ServerConfig, Error> {
+    entry::read(name, table, Dialect::Client, warnings)
+}
+
+pub(crate) fn is_disabled(table: Field<'_>) -> Result<bool, Error> {
+    for field in table.table()? {
+        if matches!(field.key, "disabled" | "enabled") && field.flag()? == (field.key == "disabled") {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub(crate) fn server_name(key: &str) -> String {
+    if is_server_name(key) { key.to_owned() } else { to_server_name(key) }
+}
+
 /// Also finds it in a shell's script, and with flags before `serve`. To miss it is to recurse without end.
-fn launches_toolbay(argv: &[OsString]) -> bool {
-    let words = argv
-        .iter()
-        .filter_map(|argument| argument.to_str())
-        .flat_map(|text| text.split([' ', '\t', '\n', ';', '&', '"', '\'']));
+pub(crate) fn launches_toolbay<'a>(argv: impl Iterator<Item = &'a str>) -> bool {
+    let words = argv.flat_map(|text| text.split([' ', '\t', '\n', ';', '&', '"', '\'']));
     let words: Vec<&str> =
         words.filter(|word| !matches!(*word, "" | "-v" | "--verbose" | "-q" | "--quiet")).collect();
     words.windows(2).any(|pair| Path::new(pair[0]).ends_with("toolbay") && pair[1] == "serve")
 }
 
-fn parse(document: &Document) -> Result<Node, Error> {
+pub(crate) fn lenient() -> ParseOptions {
+    ParseOptions { allow_missing_commas: false, ..<_>::default() }
+}
+
+/// `None` if the file holds no value.
+pub(crate) fn parse(document: &Document, options: &ParseOptions) -> Result<Option<Node>, Error> {
     if document.text.trim_start().starts_with("```") {
         return Err(document
             .error(0, "the file starts with a Markdown fence")
             .with_hint("remove the ``` lines"));
     }
-    let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..<_>::default() };
-    let parsed = jsonc_parser::parse_to_ast(&document.text, &<_>::default(), &options)
+    let parsed = jsonc_parser::parse_to_ast(&document.text, &<_>::default(), options)
         .map_err(|error| document.syntax_error(error.range().start, &error.kind().to_string()))?;
-    let root = parsed.value.map(|value| node(document, &value, 0)).transpose()?.flatten();
-    root.ok_or_else(|| Error::new(ErrorKind::Config, format!("{} is empty", document.path.display())))
+    Ok(parsed.value.map(|value| node(document, &value, 0)).transpose()?.flatten())
 }
 
 /// `None` for `null`, which editors write for a setting that is not set.

@@ -67,14 +67,14 @@ impl Endpoint {
     /// A value that may be a secret.
     pub(super) fn expand(&mut self, field: Field<'_>, owner: &str) -> Result<String, Error> {
         for name in vars::names_in(field.scalar()?) {
-            self.secrets.extend(vars::lookup(&name, &field.document.folder));
+            self.secrets.extend(field.document.lookup(&name));
             self.variables.push(name);
         }
         self.expand_openly(field, owner)
     }
 
     pub(super) fn expand_openly(&mut self, field: Field<'_>, owner: &str) -> Result<String, Error> {
-        let expanded = vars::expand(field.scalar()?, &|name| vars::lookup(name, &field.document.folder));
+        let expanded = field.document.expand(field.scalar()?);
         Ok(expanded.unwrap_or_else(|Unset(name)| {
             self.defect = Some(format!("{}: {owner} uses ${{{name}}}, which is not set", field.place()));
             String::new()

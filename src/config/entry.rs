@@ -1,13 +1,12 @@
 //! One server's table, in a toolbay.toml or in an MCP client's config.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use super::command::{self, COMMAND_KEYS};
 use super::server::{Defect, Origin};
 use super::tree::Field;
-use super::vars::{self, Unset};
-use super::{Launch, Program, Protocol, ServerConfig, Share};
+use super::vars::Unset;
+use super::{Launch, Program, Protocol, ServerConfig, Share, env_file};
 use crate::model::Error;
 use crate::model::names::is_plain;
 
@@ -24,6 +23,7 @@ const CLIENT_KEYS: &[&str] =
     &["command", "args", "serverUrl", "httpUrl", "type", "transport", "envFile", "disabled", "enabled"];
 const COMMON_KEYS: &[&str] = &[
     "env",
+    "env_file",
     "cwd",
     "prefix",
     "timeout",
@@ -95,17 +95,28 @@ pub(super) fn read(
     };
     config = config.cwd(&table.document.folder);
     config.origin.files.extend(std::path::absolute(&table.document.path));
+    config.origin.files.extend(table.document.secrets.file.clone());
     // First, so that `env` wins over it.
-    if let Some(field) = reader.find(&["envFile"]) {
-        config.env = reader.env_file(field)?;
-        let file = field.scalar()?;
-        config.origin.env = config.env.iter().map(|(name, _)| (name.clone(), file.to_owned())).collect();
-        config.origin.files.push(field.document.folder.join(reader.expand(field)?));
+    if let Some(field) = reader.find(&["env_file", "envFile"]) {
+        reader.env_file(field, &mut config)?;
     }
     for &field in &fields {
         config = reader.setting(config, field)?;
     }
     Ok(ServerConfig { defect: reader.defect, ..config })
+}
+
+/// Whether a server's table in a toolbay.toml may have this key.
+pub(crate) fn is_server_key(key: &str) -> bool {
+    Dialect::Server.keys().contains(&key)
+}
+
+/// Some clients let `command` hold the arguments as well. It is split as written, so that a variable's value
+/// never is.
+pub(crate) fn split_command(field: Field<'_>) -> Option<Vec<String>> {
+    let (written, document) = (field.text().ok()?, field.document);
+    let is_one_path = document.expand(written).is_ok_and(|whole| document.folder.join(whole).exists());
+    shlex::split(written).filter(|words| words.len() > 1 && !is_one_path)
 }
 
 pub(super) fn variable_name<'a>(variable: Field<'a>) -> Result<&'a str, Error> {
@@ -225,11 +236,14 @@ impl<'a> Reader<'a> {
     }
 
     fn expand(&mut self, field: Field<'_>) -> Result<String, Error> {
-        let expanded = vars::expand(field.scalar()?, &|name| vars::lookup(name, &field.document.folder));
+        let expanded = field.document.expand(field.scalar()?);
         Ok(expanded.unwrap_or_else(|Unset(name)| {
-            let hint = match name.strip_prefix("input:") {
-                Some(_) => "toolbay cannot prompt for a value; use ${env:NAME} instead".to_owned(),
-                None => format!("set it in toolbay's environment, or give a default with ${{{name}:-VALUE}}"),
+            let hint = match (name.starts_with("input:"), &field.document.secrets.file) {
+                (true, _) => "toolbay cannot prompt for a value; use ${env:NAME} instead".to_owned(),
+                (_, Some(file)) => format!("set it in {}, or in toolbay's environment", file.display()),
+                (_, None) => {
+                    format!("set it in toolbay's environment, or give a default with ${{{name}:-VALUE}}")
+                }
             };
             let error = field.error(format!("`{}` uses ${{{name}}}, which is not set", field.key));
             self.defect.get_or_insert_with(|| Defect::from(&error.with_hint(hint)));
@@ -254,17 +268,14 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Some clients let `command` hold the arguments as well. It is split as written, so that a variable's
-    /// value never is.
     fn client_command(&mut self, field: Field<'_>) -> Result<Vec<OsString>, Error> {
         let mut argv = self.expand_all(field)?;
-        if let (Ok(written), [whole]) = (field.text(), &argv[..])
-            && !field.document.folder.join(whole).exists()
-            && let Some(words) = shlex::split(written).filter(|words| words.len() > 1)
-        {
-            let expand =
-                |word: &String| vars::expand(word, &|name| vars::lookup(name, &field.document.folder));
-            argv = words.iter().map(expand).collect::<Result<_, _>>().unwrap_or(argv);
+        if let Some(words) = split_command(field) {
+            argv = words
+                .iter()
+                .map(|word| field.document.expand(word))
+                .collect::<Result<_, _>>()
+                .unwrap_or(argv);
         }
         if let Some(args) = self.find(&["args"]) {
             argv.extend(self.expand_all(args)?);
@@ -272,26 +283,17 @@ impl<'a> Reader<'a> {
         Ok(argv.into_iter().map(Into::into).collect())
     }
 
-    fn env_file(&mut self, field: Field<'_>) -> Result<Vec<(String, String)>, Error> {
-        let path = field.document.folder.join(self.expand(field)?);
-        let text = super::source::read_text(Path::new(&path))
-            .map_err(|error| field.error(format!("cannot read the `envFile` {}: {error}", path.display())))?;
-        let variable = |line: &str| {
-            let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
-            let value = value.trim();
-            let quoted = ['"', '\'']
-                .into_iter()
-                .find_map(|quote| Some(value.strip_prefix(quote)?.rsplit_once(quote)?.0));
-            let bare = value.split(" #").next().unwrap_or(value).trim_end();
-            is_plain(name.trim()).then(|| (name.trim().to_owned(), quoted.unwrap_or(bare).to_owned()))
-        };
-        let lines = text
-            .lines()
-            .map(str::trim)
-            .enumerate()
-            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-        let mistake =
-            |at: usize| field.error(format!("line {} of {} is not NAME=VALUE", at + 1, path.display()));
-        lines.map(|(at, line)| variable(line).ok_or_else(|| mistake(at))).collect()
+    fn env_file(&mut self, field: Field<'_>, config: &mut ServerConfig) -> Result<(), Error> {
+        let (written, path) = (field.scalar()?, field.document.folder.join(self.expand(field)?));
+        match env_file::read(field, &path) {
+            Ok(variables) => {
+                config.origin.env =
+                    variables.iter().map(|(name, _)| (name.clone(), written.to_owned())).collect();
+                config.origin.files.push(path);
+                config.env = variables;
+            }
+            Err(error) => _ = self.defect.get_or_insert_with(|| Defect::from(&error)),
+        }
+        Ok(())
     }
 }

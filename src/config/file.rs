@@ -13,6 +13,7 @@ const TOP_KEYS: &[&str] = &[
     "models",
     "voice",
     "portable_tools",
+    "secrets_file",
     "principals",
     "allowed_hosts",
     "session_timeout",
@@ -28,7 +29,7 @@ const PRINCIPAL_KEYS: &[&str] = &["token", "operator"];
 
 pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error> {
     let mut config = HostConfig::new();
-    let fields = (Field { document, key: "the file", node: root }).table()?;
+    let fields = document.root(root).table()?;
     for &field in &fields {
         match field.key {
             "servers" | "commands" => {
@@ -46,6 +47,10 @@ pub(super) fn read(document: &Document, root: &Node) -> Result<HostConfig, Error
                 config.models = field.table()?.into_iter().map(ModelConfig::read).collect::<Result<_, _>>()?
             }
             "voice" => config.voice = Some(VoiceConfig::read(field)?),
+            "secrets_file" => {
+                config.warnings.extend(document.secrets.warning.clone());
+                config.secrets_file = document.secrets.clone();
+            }
             "portable_tools" => config.has_portable_tools = field.flag()?,
             "principals" => {
                 for table in field.table()? {
@@ -100,27 +105,25 @@ fn principal(table: Field<'_>, earlier: &[Principal]) -> Result<Principal, Error
         match field.key {
             "token" => {
                 variables = vars::names_in(field.text()?);
-                token = Some(
-                    match vars::expand(field.text()?, &|name| vars::lookup(name, &field.document.folder)) {
-                        Err(Unset(name)) => {
-                            Err(format!("{}: `token` uses ${{{name}}}, which is not set", field.place()))
-                        }
-                        Ok(token)
-                            if token.len() < Principal::MIN_TOKEN
-                                || !token.bytes().all(|byte| byte.is_ascii_graphic()) =>
-                        {
-                            Err(format!(
-                                "{}: `token` must be at least {} visible ASCII characters",
-                                field.place(),
-                                Principal::MIN_TOKEN
-                            ))
-                        }
-                        Ok(token) if earlier.iter().any(|other| other.token.as_ref() == Ok(&token)) => {
-                            Err(format!("{}: another principal has the same `token`", field.place()))
-                        }
-                        Ok(token) => Ok(token),
-                    },
-                );
+                token = Some(match field.document.expand(field.text()?) {
+                    Err(Unset(name)) => {
+                        Err(format!("{}: `token` uses ${{{name}}}, which is not set", field.place()))
+                    }
+                    Ok(token)
+                        if token.len() < Principal::MIN_TOKEN
+                            || !token.bytes().all(|byte| byte.is_ascii_graphic()) =>
+                    {
+                        Err(format!(
+                            "{}: `token` must be at least {} visible ASCII characters",
+                            field.place(),
+                            Principal::MIN_TOKEN
+                        ))
+                    }
+                    Ok(token) if earlier.iter().any(|other| other.token.as_ref() == Ok(&token)) => {
+                        Err(format!("{}: another principal has the same `token`", field.place()))
+                    }
+                    Ok(token) => Ok(token),
+                });
             }
             "operator" => is_operator = field.flag()?,
             _ => return Err(field.unknown(PRINCIPAL_KEYS)),

@@ -1,10 +1,11 @@
 //! What to run, and within which limits: built in code, or read from a file.
 
-mod client;
+pub(crate) mod client;
 mod command;
 mod database;
 mod endpoint;
-mod entry;
+pub(crate) mod entry;
+pub(crate) mod env_file;
 mod file;
 mod launch;
 mod ledger;
@@ -12,11 +13,11 @@ mod model;
 mod sandbox;
 mod secrets;
 mod server;
-mod source;
+pub(crate) mod source;
 mod surroundings;
-mod toml;
-mod tree;
-mod vars;
+pub(crate) mod toml;
+pub(crate) mod tree;
+pub(crate) mod vars;
 mod voice;
 
 use std::fmt;
@@ -52,6 +53,7 @@ pub struct HostConfig {
     /// Whether MCP clients get exported names and schemas.
     pub(crate) has_portable_tools: bool,
     pub(crate) warnings: Vec<String>,
+    pub(crate) secrets_file: env_file::Secrets,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) http: HttpConfig,
     pub(crate) ledger: LedgerConfig,

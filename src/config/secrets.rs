@@ -20,7 +20,8 @@ impl HostConfig {
         // A server may be given any of the host's own variables.
         let inherited = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        for (name, value) in self.servers.iter().flat_map(|server| server.env.clone()).chain(inherited) {
+        let given = self.servers.iter().flat_map(|server| &server.env).chain(&self.secrets_file.values);
+        for (name, value) in given.cloned().chain(inherited) {
             secrets.extend(passwords_in(&value));
             // Such as the place of a key file.
             let is_path = value.starts_with('/') && std::path::Path::new(&value).exists();

@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::tree::Document;
+use super::env_file::Secrets;
+use super::tree::{Document, Node};
 use super::{HostConfig, ServerConfig, client, file, toml};
 use crate::model::limits::{MIB, Size};
 use crate::model::names::{did_you_mean, to_server_name};
@@ -12,36 +13,76 @@ use crate::model::{Error, ErrorKind};
 
 const MAX_CONFIG: usize = 8 * MIB;
 
+pub(crate) enum Contents {
+    /// A tool file, by its absolute path.
+    Tool(PathBuf),
+    Toml(Document, Node),
+    Json(Document, Node),
+}
+
 pub(super) fn load(source: &Path) -> Result<HostConfig, Error> {
+    open(source)?.read()
+}
+
+pub(crate) fn open(source: &Path) -> Result<Contents, Error> {
     let shown = if source.is_dir() { source.join("toolbay.toml") } else { source.to_owned() };
     let path = std::path::absolute(&shown).and_then(|path| fs::metadata(&path).map(|_| path));
     let path = path.map_err(|error| unreadable(&shown, &error))?;
-    let folder = path.parent().unwrap_or(&path).to_owned();
 
     let extension = path.extension().and_then(OsStr::to_str).map(str::to_ascii_lowercase);
     if !matches!(extension.as_deref(), Some("toml" | "json" | "jsonc")) {
-        let name = to_server_name(&path.file_stem().unwrap_or_default().to_string_lossy());
-        return Ok(HostConfig::new().server(ServerConfig::file(name, &path).prefix("").cwd(folder)));
+        return Ok(Contents::Tool(path));
     }
     let text = read_text(&path).map_err(|error| unreadable(&shown, &error))?;
-    let mut document = Document { path: shown, folder, text };
+    let folder = path.parent().unwrap_or(&path).to_owned();
+    let mut document = Document { path: shown, folder, text, secrets: Secrets::default() };
     if extension.as_deref() == Some("toml") {
-        return file::read(&document, &toml::parse(&document)?);
+        let root = toml::parse(&document)?;
+        document.secrets = Secrets::read(document.root(&root))?;
+        return Ok(Contents::Toml(document, root));
     }
-    // An editor's own folder lies inside the workspace that its paths are relative to.
-    if [".vscode", ".cursor"].iter().any(|editor| document.folder.ends_with(editor)) {
-        document.folder.pop();
+    document.folder = workspace(&document.folder).to_owned();
+    match client::parse(&document, &client::lenient())? {
+        Some(root) => Ok(Contents::Json(document, root)),
+        None => Err(Error::new(ErrorKind::Config, format!("{} is empty", document.path.display()))),
     }
-    client::read(&document)
+}
+
+impl Contents {
+    pub(crate) fn read(&self) -> Result<HostConfig, Error> {
+        match self {
+            Contents::Tool(path) => {
+                let name = to_server_name(&path.file_stem().unwrap_or_default().to_string_lossy());
+                let server = ServerConfig::file(name, path).prefix("").cwd(path.parent().unwrap_or(path));
+                Ok(HostConfig::new().server(server))
+            }
+            Contents::Toml(document, root) => file::read(document, root),
+            Contents::Json(document, root) => client::read(document, root),
+        }
+    }
+}
+
+/// An editor's own folder lies inside the workspace that its paths are relative to.
+pub(crate) fn workspace(folder: &Path) -> &Path {
+    let is_an_editors = [".vscode", ".cursor", ".codex"].iter().any(|editor| folder.ends_with(editor));
+    folder.parent().filter(|_| is_an_editors).unwrap_or(folder)
+}
+
+pub(super) fn read_text(path: &Path) -> io::Result<String> {
+    decode(read_bytes(path, MAX_CONFIG)?)
+}
+
+pub(crate) fn read_bytes(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut io::Read::take(fs::File::open(path)?, limit as u64 + 1), &mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::other(format!("it is over the limit of {}", Size::of(limit))));
+    }
+    Ok(bytes)
 }
 
 /// Editors on Windows add a byte order mark, and some save as UTF-16.
-pub(super) fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    io::Read::read_to_end(&mut io::Read::take(fs::File::open(path)?, MAX_CONFIG as u64 + 1), &mut bytes)?;
-    if bytes.len() > MAX_CONFIG {
-        return Err(io::Error::other(format!("it is over the limit of {}", Size::of(MAX_CONFIG))));
-    }
+pub(crate) fn decode(bytes: Vec<u8>) -> io::Result<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16(&units).map_err(|_| io::Error::other("it is broken UTF-16; save it as UTF-8"))

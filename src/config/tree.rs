@@ -3,30 +3,45 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::env_file::Secrets;
+use super::vars::{self, Unset};
 use crate::model::limits::Size;
 use crate::model::names::nearest;
 use crate::model::{Error, ErrorKind};
 
-pub(super) struct Document {
+pub(crate) struct Document {
     /// As the user wrote it.
-    pub(super) path: PathBuf,
-    pub(super) folder: PathBuf,
-    pub(super) text: String,
+    pub(crate) path: PathBuf,
+    pub(crate) folder: PathBuf,
+    pub(crate) text: String,
+    pub(crate) secrets: Secrets,
 }
 
 impl Document {
+    pub(crate) fn root<'a>(&'a self, node: &'a Node) -> Field<'a> {
+        Field { document: self, key: "the file", node }
+    }
+
+    pub(crate) fn lookup(&self, name: &str) -> Option<String> {
+        self.secrets.get(name).map(str::to_owned).or_else(|| vars::lookup(name, &self.folder))
+    }
+
+    pub(crate) fn expand(&self, text: &str) -> Result<String, Unset> {
+        vars::expand(text, &|name| self.lookup(name))
+    }
+
     /// `file:line`
-    pub(super) fn place(&self, offset: usize) -> String {
+    pub(crate) fn place(&self, offset: usize) -> String {
         let before = &self.text.as_bytes()[..offset.min(self.text.len())];
         format!("{}:{}", self.path.display(), 1 + memchr::memchr_iter(b'\n', before).count())
     }
 
-    pub(super) fn error(&self, offset: usize, message: impl AsRef<str>) -> Error {
+    pub(crate) fn error(&self, offset: usize, message: impl AsRef<str>) -> Error {
         Error::new(ErrorKind::Config, format!("{}: {}", self.place(offset), message.as_ref()))
     }
 
     /// Names the character if it is one that word processors and web pages put in place of a plain one.
-    pub(super) fn syntax_error(&self, offset: usize, message: &str) -> Error {
+    pub(crate) fn syntax_error(&self, offset: usize, message: &str) -> Error {
         let error = self.error(offset, message);
         let start = self.text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
         let line = self.text[start..].lines().next().unwrap_or_default();
@@ -42,12 +57,14 @@ impl Document {
     }
 }
 
-pub(super) struct Node {
-    pub(super) offset: usize,
-    pub(super) value: Value,
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) offset: usize,
+    pub(crate) value: Value,
 }
 
-pub(super) enum Value {
+#[derive(Clone)]
+pub(crate) enum Value {
     Bool(bool),
     Number(String),
     Text(String),
@@ -57,26 +74,26 @@ pub(super) enum Value {
 
 /// A value and the key that led to it. Messages never quote a value, which may be a secret.
 #[derive(Clone, Copy)]
-pub(super) struct Field<'a> {
-    pub(super) document: &'a Document,
-    pub(super) key: &'a str,
-    pub(super) node: &'a Node,
+pub(crate) struct Field<'a> {
+    pub(crate) document: &'a Document,
+    pub(crate) key: &'a str,
+    pub(crate) node: &'a Node,
 }
 
 impl<'a> Field<'a> {
-    pub(super) fn error(&self, message: impl AsRef<str>) -> Error {
+    pub(crate) fn error(&self, message: impl AsRef<str>) -> Error {
         self.document.error(self.node.offset, message)
     }
 
-    pub(super) fn place(&self) -> String {
+    pub(crate) fn place(&self) -> String {
         self.document.place(self.node.offset)
     }
 
-    pub(super) fn expected(&self, what: &str) -> Error {
+    pub(crate) fn expected(&self, what: &str) -> Error {
         self.error(format!("`{}` must be {what}", self.key))
     }
 
-    pub(super) fn unknown(&self, known: &[&str]) -> Error {
+    pub(crate) fn unknown(&self, known: &[&str]) -> Error {
         let error = self.error(format!("unknown key `{}`", self.key));
         match nearest(self.key, known.iter().copied()) {
             Some(key) => error.with_hint(format!("did you mean `{key}`?")),
@@ -84,12 +101,17 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub(super) fn table(&self) -> Result<Vec<Field<'a>>, Error> {
+    pub(crate) fn table(&self) -> Result<Vec<Field<'a>>, Error> {
         let Value::Table(entries) = &self.node.value else { return Err(self.expected("a table")) };
         Ok(entries.iter().map(|(key, node)| Field { key, node, ..*self }).collect())
     }
 
-    pub(super) fn text(&self) -> Result<&'a str, Error> {
+    /// `None` too if this is no table.
+    pub(crate) fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.table().ok()?.into_iter().find(|field| field.key == key)
+    }
+
+    pub(crate) fn text(&self) -> Result<&'a str, Error> {
         match &self.node.value {
             Value::Text(text) if text.contains('\0') => Err(self.expected("free of NUL characters")),
             Value::Text(text) => Ok(text),
@@ -98,7 +120,7 @@ impl<'a> Field<'a> {
     }
 
     /// A string, or a number or boolean as it would be typed.
-    pub(super) fn scalar(&self) -> Result<&'a str, Error> {
+    pub(crate) fn scalar(&self) -> Result<&'a str, Error> {
         match &self.node.value {
             Value::Number(text) => Ok(text),
             Value::Bool(value) => Ok(if *value { "true" } else { "false" }),
@@ -106,42 +128,42 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub(super) fn is_list(&self) -> bool {
+    pub(crate) fn is_list(&self) -> bool {
         matches!(self.node.value, Value::List(_))
     }
 
     /// A list's items, or a lone value as a list of one.
-    pub(super) fn items(&self) -> Vec<Field<'a>> {
+    pub(crate) fn items(&self) -> Vec<Field<'a>> {
         match &self.node.value {
             Value::List(items) => items.iter().map(|node| Field { node, ..*self }).collect(),
             _ => vec![*self],
         }
     }
 
-    pub(super) fn texts(&self) -> Result<Vec<&'a str>, Error> {
+    pub(crate) fn texts(&self) -> Result<Vec<&'a str>, Error> {
         self.items().iter().map(|item| item.text().map_err(|_| item.expected("a list of strings"))).collect()
     }
 
-    pub(super) fn count(&self) -> Result<u32, Error> {
+    pub(crate) fn count(&self) -> Result<u32, Error> {
         self.scalar().ok().and_then(|text| text.parse().ok()).ok_or_else(|| self.expected("a whole number"))
     }
 
-    pub(super) fn positive_count(&self) -> Result<u32, Error> {
+    pub(crate) fn positive_count(&self) -> Result<u32, Error> {
         self.count().ok().filter(|&count| count > 0).ok_or_else(|| self.expected("a whole number above zero"))
     }
 
-    pub(super) fn flag(&self) -> Result<bool, Error> {
+    pub(crate) fn flag(&self) -> Result<bool, Error> {
         self.scalar().ok().and_then(|text| text.parse().ok()).ok_or_else(|| self.expected("true or false"))
     }
 
-    pub(super) fn duration(&self) -> Result<Duration, Error> {
+    pub(crate) fn duration(&self) -> Result<Duration, Error> {
         let parsed = self.text().ok().and_then(|text| humantime::parse_duration(text).ok());
         parsed.filter(|duration| !duration.is_zero()).ok_or_else(|| {
             self.expected(r#"a duration above zero with its unit, such as "500ms", "30s", "5m" or "2h""#)
         })
     }
 
-    pub(super) fn size(&self) -> Result<u64, Error> {
+    pub(crate) fn size(&self) -> Result<u64, Error> {
         self.scalar()
             .ok()
             .and_then(Size::parse)

@@ -4,10 +4,10 @@ use std::path::Path;
 
 /// A variable that has no value and no default.
 #[derive(Debug, PartialEq)]
-pub(super) struct Unset(pub(super) String);
+pub(crate) struct Unset(pub(crate) String);
 
 /// Knows `${NAME}`, `${NAME:-default}`, and `$${` for a literal `${`. Values are not expanded again.
-pub(super) fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, Unset> {
+pub(crate) fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, Unset> {
     let mut expanded = String::new();
     let mut rest = text;
     if rest == "~" || rest.starts_with("~/") {
@@ -39,13 +39,13 @@ pub(super) fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Res
 }
 
 /// The variables that `text` mentions.
-pub(super) fn names_in(text: &str) -> Vec<String> {
+pub(crate) fn names_in(text: &str) -> Vec<String> {
     let name = |rest: &str| rest.trim_start_matches("env:").split([':', '}']).next().map(str::to_owned);
     text.split("${").skip(1).filter_map(name).collect()
 }
 
 /// `None` if there is none, or if defaults nest absurdly deep.
-pub(super) fn closing_brace(text: &str) -> Option<usize> {
+pub(crate) fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
     for (at, byte) in text.bytes().enumerate() {
         match (byte, depth) {

@@ -16,7 +16,7 @@ use axum::response::{IntoResponse, Response};
 
 pub(crate) use self::guard::Caller;
 pub(crate) use self::listener::Listener;
-pub(crate) use self::tokens::Tokens;
+pub(crate) use self::tokens::{Tokens, generated_token, token_file};
 pub(crate) use self::uploads::Uploads;
 use crate::api::{self, Identity};
 use crate::config::HostConfig;

@@ -37,14 +37,12 @@ impl Tokens {
         };
         let folder = config.state_dir.as_ref().ok_or_else(no_folder)?;
         for name in [CALLER, OPERATOR] {
-            let file = folder.join(format!("{name}.token"));
-            let token = read_or_create(folder, &file)
-                .map_err(|error| Error::io(format_args!("use the token in {}", file.display()), error))?;
+            let token = generated_token(folder, name)?;
             crate::logbook::add_secrets(vec![token.clone()]);
             known
                 .insert(crypto::digest([token]), Caller { name: name.into(), is_operator: name == OPERATOR });
         }
-        Ok((Tokens::Known(known), Some(folder.join("caller.token"))))
+        Ok((Tokens::Known(known), Some(token_file(folder, CALLER))))
     }
 
     pub(crate) fn of_local(token: &str) -> Tokens {
@@ -68,6 +66,17 @@ impl Tokens {
 
 fn anonymous() -> Caller {
     Caller { name: Principal::ANONYMOUS.into(), is_operator: false }
+}
+
+pub(crate) fn token_file(state_folder: &Path, principal: &str) -> PathBuf {
+    state_folder.join(format!("{principal}.token"))
+}
+
+/// Makes it, if this is its first use.
+pub(crate) fn generated_token(state_folder: &Path, principal: &str) -> Result<String, Error> {
+    let file = token_file(state_folder, principal);
+    read_or_create(state_folder, &file)
+        .map_err(|error| Error::io(format_args!("use the token in {}", file.display()), error))
 }
 
 fn read_or_create(folder: &Path, path: &Path) -> io::Result<String> {

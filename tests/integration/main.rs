@@ -21,6 +21,7 @@ mod queued_calls;
 mod remote_servers;
 mod sdks;
 mod sessions;
+mod setup;
 mod sharing;
 mod supervision;
 mod support;

@@ -70,9 +70,12 @@ impl Remote {
     }
 
     /// Its URL has secrets in it, as some services' do.
+    pub(crate) fn url(&self) -> String {
+        format!("http://127.0.0.1:{}/s3cret/mcp?key=s3cret", self.port)
+    }
+
     pub(crate) fn config(&self) -> ServerConfig {
-        ServerConfig::url("remote", format!("http://127.0.0.1:{}/s3cret/mcp?key=s3cret", self.port))
-            .prefix("")
+        ServerConfig::url("remote", self.url()).prefix("")
     }
 
     /// Returns once the order is carried out.

@@ -1,0 +1,258 @@
+//! Suggests grants from the paths and hosts that a server's own settings name, and from nothing else.
+
+use std::net::IpAddr;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::label::{self, has_word, names_a_path, names_a_secret};
+use super::secrecy::{Place, assignment};
+use crate::cli::setup::client_file::ClientFile;
+use crate::cli::setup::template::UNKNOWN;
+use crate::cli::setup::url::Url;
+use crate::cli::setup::{real, shown};
+use crate::config::{ServerConfig, state_root};
+use crate::model::net::Target;
+use crate::process::sources;
+
+/// The install step sees to what these name.
+const INSTALLERS_FLAGS: [&str; 8] = [
+    "--registry",
+    "--index",
+    "--index-url",
+    "--default-index",
+    "--extra-index-url",
+    "--directory",
+    "--project",
+    "--manifest-path",
+];
+/// Every server has these already, or a copy of its own.
+const PROVIDED: [&str; 6] = ["/usr", "/bin", "/lib", "/dev", "/proc", "/sys"];
+const WRITTEN: &str =
+    "out output outputs write writable cache log logs memory store storage db database sqlite downloads";
+const PORTS: [(&str, u16); 9] = [
+    ("postgres postgresql pg pghost", 5432),
+    ("mysql mariadb", 3306),
+    ("redis rediss valkey", 6379),
+    ("mongodb mongo", 27017),
+    ("mssql sqlserver", 1433),
+    ("neo4j bolt", 7687),
+    ("amqp", 5672),
+    ("amqps", 5671),
+    ("nats", 4222),
+];
+
+/// A value among a server's settings.
+pub(super) struct Clue {
+    /// How messages name it.
+    source: String,
+    /// Its flag or its variable's name, if it has one.
+    label: String,
+    value: String,
+    /// Whether a bare word there is likelier to be a path than a subcommand.
+    may_be_bare: bool,
+}
+
+pub(super) struct Grant {
+    /// A key of the `sandbox` table.
+    pub(super) key: &'static str,
+    pub(super) value: String,
+    pub(super) source: String,
+}
+
+pub(super) struct Evidence<'a> {
+    file: &'a ClientFile,
+    server: &'a ServerConfig,
+    pub(super) grants: Vec<Grant>,
+    /// What was seen and not granted, and why.
+    pub(super) notes: Vec<String>,
+}
+
+pub(super) fn clues_in_command(words: &[String]) -> Vec<Clue> {
+    let is_installer = words.first().is_some_and(|program| has_word(program, "npx uv uvx cargo"));
+    let file_server = words.iter().position(|word| label::ends_in(word, "filesystem"));
+    let clue = |(at, pair): (usize, &[String])| {
+        let flag = Some(&*pair[0]).filter(|word| word.starts_with('-') && !word.contains('='));
+        let (label, value) = assignment(&pair[1]).unwrap_or((flag.unwrap_or_default(), &pair[1]));
+        let is_last = at > 0 && at + 2 == words.len();
+        let follows_file_server = file_server.is_some_and(|server| server <= at);
+        (!is_installer || !INSTALLERS_FLAGS.contains(&label)).then(|| Clue {
+            source: format!("argument {}", at + 1),
+            label: label.to_owned(),
+            value: value.to_owned(),
+            may_be_bare: (is_last || follows_file_server) && label.is_empty(),
+        })
+    };
+    words.windows(2).enumerate().filter_map(clue).collect()
+}
+
+pub(super) fn clues_in_env(env: &[(String, String)]) -> Vec<Clue> {
+    let is_telling =
+        |name: &str| !["PATH", "HOME", "PWD", "TMPDIR", "PYTHONPATH", "NODE_PATH"].contains(&name);
+    let clue = |(name, value): &(String, String)| Clue {
+        source: name.clone(),
+        label: name.clone(),
+        value: value.clone(),
+        may_be_bare: false,
+    };
+    env.iter().filter(|(name, _)| is_telling(name)).map(clue).collect()
+}
+
+/// Paths are as a toolbay.toml in the file's destination would name them.
+pub(super) fn weigh<'a>(file: &'a ClientFile, server: &'a ServerConfig, clues: &[Clue]) -> Evidence<'a> {
+    let mut evidence = Evidence { file, server, grants: Vec::new(), notes: Vec::new() };
+    for clue in clues {
+        if clue.value.contains("://") {
+            let words =
+                clue.value.split([' ', '"', '\'']).map(|word| assignment(word).map_or(word, |pair| pair.1));
+            words.filter_map(Url::split).for_each(|url| evidence.url(clue, &url));
+        } else if let Some(stem) =
+            clue.label.to_lowercase().strip_suffix("host").filter(|stem| stem.len() > "-".len())
+        {
+            evidence.host(clue, stem, clues);
+        } else if names_a_path(&clue.label) && !evidence.path_of(&clue.value).exists() {
+            clue.value.split([':', ',']).for_each(|path| evidence.path(clue, path));
+        } else if clue.may_be_bare || names_a_path(&clue.label) || clue.value.contains(['/', '.']) {
+            evidence.path(clue, &clue.value);
+        }
+    }
+    evidence
+}
+
+fn usual_port(name: &str) -> Option<u16> {
+    PORTS.iter().find(|(names, _)| has_word(name, names)).map(|(_, port)| *port)
+}
+
+impl Evidence<'_> {
+    fn url(&mut self, clue: &Clue, url: &Url<'_>) {
+        let path = percent_encoding::percent_decode_str(url.part(&url.path)).decode_utf8_lossy();
+        match label::words(&url.scheme).first().map(String::as_str) {
+            Some("file" | "unix") => return self.path(clue, &path),
+            // Its path is relative unless it has a further slash.
+            Some("sqlite") => return self.path(clue, path.strip_prefix('/').unwrap_or(&path)),
+            _ if url.scheme.ends_with("+srv") => {
+                return self.note(clue, "finds its hosts through DNS, which needs sandbox.net = \"host\"");
+            }
+            _ => {}
+        }
+        // A proxy is asked for other hosts than itself, which only a raw grant lets through.
+        let is_web = url.is_web() && !has_word(&clue.label, "proxy");
+        for (host, port) in url.hosts() {
+            match (is_web, port.or_else(|| usual_port(&url.scheme).filter(|_| !is_web))) {
+                (true, None) => self.connection(clue, &host, host.to_string()),
+                (true, Some(port)) => self.connection(clue, &host, format!("{host}:{port}")),
+                (false, Some(port)) => self.connection(clue, &host, format!("tcp://{host}:{port}")),
+                (false, None) => {}
+            }
+        }
+    }
+
+    /// Such as `PGHOST`, with `PGPORT` beside it. A bare `HOST` or `--host` is where a server listens.
+    fn host(&mut self, clue: &Clue, stem: &str, clues: &[Clue]) {
+        let Some((host, port)) = Target::with_port(&clue.value).filter(|_| stem != "--") else { return };
+        let beside = clues.iter().find(|other| other.label.eq_ignore_ascii_case(&format!("{stem}port")));
+        let port = port.or_else(|| beside?.value.parse().ok().filter(|port| *port > 0));
+        match port.or_else(|| usual_port(&clue.label)) {
+            Some(port) => self.connection(clue, &host, format!("tcp://{host}:{port}")),
+            None => self.connection(clue, &host, host.to_string()),
+        }
+    }
+
+    fn connection(&mut self, clue: &Clue, host: &Target, grant: String) {
+        let is_special = match host {
+            Target::Address(IpAddr::V4(address)) => address.is_link_local() || address.is_unspecified(),
+            Target::Address(IpAddr::V6(address)) => {
+                address.is_unicast_link_local() || address.is_unspecified()
+            }
+            Target::Name(_) => false,
+        };
+        if is_special {
+            self.note(clue, "names a link-local or unspecified address, which is not granted");
+        } else {
+            self.grant("net", grant, clue);
+        }
+    }
+
+    fn path_of(&self, value: &str) -> PathBuf {
+        self.server.working_dir().unwrap_or_default().join(value).components().collect()
+    }
+
+    fn path(&mut self, clue: &Clue, value: &str) {
+        let (path, destination) = (self.path_of(value), &self.file.destination);
+        let canonical = real(&path);
+        let is_code = sources::code(self.server).iter().any(|code| code.is_file() && real(code) == canonical);
+        let is_provided = PROVIDED.iter().any(|system| canonical.starts_with(system));
+        if value.is_empty() || value.contains(UNKNOWN) || is_code || is_provided {
+            return;
+        }
+        let is_database =
+            path.extension().is_some_and(|kind| has_word(&kind.to_string_lossy(), "db sqlite sqlite3"));
+        let is_written = (is_database || has_word(&clue.label, WRITTEN))
+            && !has_word(&clue.label, "no config settings read readonly cert ca")
+            && !names_a_secret(&clue.label);
+        let name = relative_to(destination, &path);
+
+        let Ok(found) = path.metadata() else {
+            // It may be no path at all, but a token that starts with a slash.
+            let is_public = Place::Argument(&clue.label).secrets_in(value).is_empty();
+            let is_path = value.starts_with('/') || value.starts_with("./") || is_database;
+            return match (
+                is_path && is_public,
+                is_written && names_a_path(&clue.label) && path.extension().is_none(),
+            ) {
+                (true, true) => self.grant("write", name, clue),
+                (true, false) => {
+                    self.note(clue, "names a path that does not exist yet; create it, then grant it")
+                }
+                (false, _) => {}
+            };
+        };
+        let covers = |inner: &Path| real(inner).starts_with(&canonical);
+        let is_sticky = found.permissions().mode() & 0o1000 != 0;
+        if is_sticky || std::env::home_dir().into_iter().chain(state_root()).any(|own| covers(&own)) {
+            let name = shown(&path);
+            self.note(
+                clue,
+                &format!(
+                    "names {name}, which holds too much to grant; grant the folders in it that it needs"
+                ),
+            );
+        } else if self.server.origin.files.iter().any(|own| real(own) == canonical) {
+            self.note(clue, "names a file that holds its settings, which is never granted");
+        } else if found.file_type().is_socket() && has_word(&name, "docker podman containerd") {
+            self.note(
+                clue,
+                "names a container engine's socket, which can do anything that you can, and is not granted",
+            );
+        } else if found.file_type().is_socket() {
+            self.grant("sockets", name, clue);
+        } else if is_written && covers(destination) {
+            self.note(clue, "names a folder that holds this config, so it is not granted for writing");
+            self.grant("read", name, clue);
+        } else {
+            if is_written && is_database {
+                self.note(clue, "names a database; to change it, SQLite also needs to write to its folder");
+            }
+            self.grant(if is_written { "write" } else { "read" }, name, clue);
+        }
+    }
+
+    fn grant(&mut self, key: &'static str, value: String, clue: &Clue) {
+        if !self.grants.iter().any(|grant| grant.key == key && grant.value == value) {
+            self.grants.push(Grant { key, value, source: clue.source.clone() });
+        }
+    }
+
+    fn note(&mut self, clue: &Clue, text: &str) {
+        let source = clue.source.replace("argument ", "Argument ");
+        self.notes.push(format!("{source} {text}."));
+    }
+}
+
+/// Relative if it is inside `folder`, and otherwise absolute.
+pub(super) fn relative_to(folder: &Path, path: &Path) -> String {
+    match path.strip_prefix(folder).map(Path::to_string_lossy) {
+        Ok(inside) if inside.is_empty() => ".".to_owned(),
+        Ok(inside) if !inside.starts_with('~') => inside.into_owned(),
+        _ => path.to_string_lossy().into_owned(),
+    }
+}

@@ -1,0 +1,302 @@
+//! One server's table in the new toolbay.toml, with what its reader should know.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use toml_edit::Key;
+
+use super::SECRETS;
+use super::evidence::{self, Grant, relative_to};
+use super::label::names_a_secret;
+use super::layout::{comment, list, one_line, string, wrap};
+use super::secrecy::{Place, assignment};
+use super::vault::Vault;
+use crate::cli::check::heavy_needs;
+use crate::cli::setup::client_file::ClientFile;
+use crate::cli::setup::entry::{Entry, Server, resolve, texts};
+use crate::cli::setup::template::{self, escape, variable_name};
+use crate::cli::setup::{real, shown};
+use crate::config::Launch;
+use crate::config::tree::{Field, Node, Value};
+use crate::model::Error;
+
+const LAUNCH_KEYS: [&str; 3] = ["mcp", "run", "protomcp"];
+/// The keys whose values are paths that start at the config's folder.
+const PATH_KEYS: [&str; 5] = ["cwd", "env_file", "read", "write", "sockets"];
+
+pub(super) struct Table {
+    pub(super) name: String,
+    pub(super) is_disabled: bool,
+    lines: Vec<String>,
+    suggested: Vec<Grant>,
+    notes: Vec<String>,
+}
+
+struct Drafter<'a> {
+    file: &'a ClientFile,
+    server: &'a Server,
+    vault: &'a mut Vault,
+    table: Table,
+}
+
+impl Table {
+    pub(super) fn draft(
+        file: &ClientFile,
+        entry: &Entry,
+        server: &Server,
+        name: String,
+        vault: &mut Vault,
+    ) -> Result<Table, Error> {
+        let mut notes = Vec::new();
+        if name != entry.name {
+            notes.push(format!("It was named {:?}.", entry.name));
+        }
+        if entry.keys.first().is_some_and(|key| key == "projects") {
+            notes.push("It was for this project only. To keep it so, install with --project.".to_owned());
+        }
+        if entry.is_disabled {
+            notes.push("It is disabled in the client, so its table is commented out.".to_owned());
+        }
+        let table =
+            Table { name, is_disabled: entry.is_disabled, lines: Vec::new(), suggested: Vec::new(), notes };
+        let mut drafter = Drafter { file, server, vault, table };
+        let settings = file.document.root(&server.table);
+        drafter.settings(settings)?;
+        drafter.sandbox(settings);
+        drafter.caveats();
+        Ok(drafter.table)
+    }
+
+    /// For the terminal.
+    pub(super) fn summary(&self) -> String {
+        let grant = |Grant { key, value, source }: &Grant| format!("Suggested {key} {value}, from {source}.");
+        let mut lines: Vec<String> = self.suggested.iter().map(grant).chain(self.notes.clone()).collect();
+        if lines.is_empty() {
+            lines.push("Its settings call for no grants.".to_owned());
+        }
+        format!("\n{}\n{}", self.name, lines.iter().map(|line| wrap(line, "  ", "    ")).collect::<String>())
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.notes.iter().try_for_each(|note| f.write_str(&comment(note)))?;
+        let mark = if self.is_disabled { "# " } else { "" };
+        writeln!(f, "{mark}[servers.{}]", Key::new(&self.name))?;
+        self.lines.iter().flat_map(|line| line.lines()).try_for_each(|line| writeln!(f, "{mark}{line}"))
+    }
+}
+
+impl Drafter<'_> {
+    fn settings(&mut self, settings: Field<'_>) -> Result<(), Error> {
+        let mut fields = settings.table()?;
+        fields.sort_by_key(|field| !LAUNCH_KEYS.contains(&field.key) && field.key != "url");
+        for field in fields {
+            match field.key {
+                key if LAUNCH_KEYS.contains(&key) && field.is_list() => self.command(field)?,
+                "url" => {
+                    let url = self.conceal(field.text()?, Place::Url, "url secret");
+                    self.line("url", &string(&url));
+                }
+                "env" | "headers" => {
+                    for item in field.table()? {
+                        let place = if field.key == "env" {
+                            Place::Variable(item.key)
+                        } else {
+                            Place::Header(item.key)
+                        };
+                        let value = self.conceal(item.scalar()?, place, item.key);
+                        self.line(&format!("{}.{}", field.key, Key::new(item.key)), &string(&value));
+                    }
+                }
+                "type" | "transport" | "sandbox" => {}
+                key => self.line(key, &self.value(key, field.node)),
+            }
+        }
+        let ClientFile { document, destination, .. } = self.file;
+        if self.server.needs_its_folder && settings.get("cwd").is_none() && document.folder != *destination {
+            self.line("cwd", &string(&self.path(".")));
+        }
+        Ok(())
+    }
+
+    fn command(&mut self, field: Field<'_>) -> Result<(), Error> {
+        let (mut words, mut flag, before) = (Vec::new(), "", self.vault.count());
+        for item in field.items() {
+            let word = item.scalar()?;
+            let label = assignment(word).map_or(flag, |(name, _)| name);
+            let label = if names_a_secret(label) { label } else { "secret" };
+            let concealed = self.conceal(word, Place::Argument(flag), label);
+            let is_flag = word.starts_with('-') && !word.contains([' ', '=']) && concealed == word;
+            flag = if is_flag { word } else { "" };
+            words.push(string(&concealed));
+        }
+        if self.vault.count() > before {
+            self.note(
+                "Its command may hold a secret, which other users can see while it runs. If it can \
+                 take that from a variable, move it to `env`.",
+            );
+        }
+        self.line(field.key, &list(&words));
+        Ok(())
+    }
+
+    fn conceal(&mut self, text: &str, place: Place<'_>, label: &str) -> String {
+        let resolved = resolve(&self.file.document, text);
+        let value =
+            assignment(&resolved).filter(|(name, _)| name.starts_with('-')).map_or(&*resolved, |pair| pair.1);
+        let folder = self.server.config.working_dir().unwrap_or_default();
+        if value.trim_end_matches('/').contains('/') && folder.join(value).exists() && !text.contains(":-") {
+            return text.to_owned();
+        }
+        let (server, label) = (variable_name(&self.table.name), variable_name(label));
+        let name = if label.starts_with(&format!("{server}_")) { label } else { format!("{server}_{label}") };
+        self.vault.conceal(text, place, &name)
+    }
+
+    fn sandbox(&mut self, settings: Field<'_>) {
+        let config = &self.server.config;
+        if matches!(config.launch, Launch::Remote(_)) {
+            return self.note(if config.headers.is_empty() {
+                "It is remote. If `toolbay check` finds that it needs a login, delete its table and \
+                 leave it to the client."
+            } else {
+                "It is remote, so it needs no grants."
+            });
+        } else if config.sandbox.is_none() {
+            self.note("It runs unsandboxed, as its entry says.");
+            return self.line("sandbox", "false");
+        }
+        let own = settings.get("sandbox").and_then(|grants| grants.table().ok()).unwrap_or_default();
+        let heavy = heavy_needs(config);
+        if heavy.is_none() && !self.server.translation.has_own_grants {
+            self.suggest(settings);
+        }
+        let mut keys = vec!["read", "write", "net", "sockets"];
+        keys.extend(own.iter().map(|field| field.key).filter(|key| !keys.contains(key)).collect::<Vec<_>>());
+        for key in keys {
+            self.grants(key, own.iter().find(|field| field.key == key));
+        }
+        if let Some(needs) = heavy {
+            self.note(&format!("It {needs}. It is still sandboxed: the choice is yours."));
+            let instead = if own.is_empty() { "" } else { "  # in place of its other `sandbox` keys" };
+            self.table.lines.push(format!("# sandbox = false{instead}"));
+        }
+    }
+
+    fn suggest(&mut self, settings: Field<'_>) {
+        let (document, config) = (&self.file.document, &self.server.config);
+        let resolved = |field: Field<'_>| resolve(document, field.scalar().unwrap_or_default());
+        let command = LAUNCH_KEYS.iter().filter_map(|key| settings.get(key)).flat_map(|field| field.items());
+        let written = settings.get("env").and_then(|env| env.table().ok()).unwrap_or_default();
+        let mut env: Vec<_> = written.iter().map(|&field| (field.key.to_owned(), resolved(field))).collect();
+        env.extend(
+            config.env.iter().filter(|(name, _)| written.iter().all(|field| field.key != name)).cloned(),
+        );
+
+        let mut clues = evidence::clues_in_command(&command.map(resolved).collect::<Vec<_>>());
+        clues.extend(evidence::clues_in_env(&env));
+        let evidence = evidence::weigh(self.file, config, &clues);
+        let has = |key: &str| evidence.grants.iter().any(|grant| grant.key == key);
+        let granted = evidence.grants.iter().filter(|grant| grant.key != "net");
+        let folders: Vec<PathBuf> =
+            granted.map(|grant| real(&self.file.destination.join(&grant.value))).collect();
+        if has("read") && folders.iter().any(|folder| folder.is_dir()) {
+            self.note("To let it change files too, move their folder from `read` to `write`.");
+        }
+        if folders.iter().any(|folder| real(&document.path).starts_with(folder)) {
+            self.note(&format!(
+                "It can read {}, and any secrets that are left there.",
+                shown(&document.path)
+            ));
+        }
+        if !has("net") && env.iter().any(|(name, _)| names_a_secret(name)) {
+            self.note(
+                "It has a credential but names no host, so it likely needs `sandbox.net`. Its \
+                 first blocked call will name the host.",
+            );
+        }
+        self.table.notes.extend(evidence.notes);
+        self.table.suggested = evidence.grants;
+    }
+
+    /// The line for one key of the sandbox: what the entry has, and what was suggested.
+    fn grants(&mut self, key: &str, own: Option<&Field<'_>>) {
+        let suggested: Vec<_> = self.table.suggested.iter().filter(|grant| grant.key == key).collect();
+        let value = match own {
+            None if suggested.is_empty() => return,
+            Some(own) if suggested.is_empty() => self.value(key, own.node),
+            _ => {
+                let own = own.into_iter().flat_map(Field::items).map(|item| self.value(key, item.node));
+                let items: Vec<_> =
+                    own.chain(suggested.iter().map(|grant| string(&escape(&grant.value)))).collect();
+                let mut sources: Vec<_> = suggested.iter().map(|grant| one_line(&grant.source)).collect();
+                sources.dedup();
+                format!("{}  # suggested from {}", list(&items), sources.join(", "))
+            }
+        };
+        self.line(&format!("sandbox.{key}"), &value);
+    }
+
+    fn caveats(&mut self) {
+        let translation = &self.server.translation;
+        let used = texts(&self.server.table).into_iter().flat_map(template::variables);
+        let mut needed: Vec<String> =
+            used.filter(|(_, is_needed)| *is_needed).map(|(name, _)| name).collect();
+        needed.sort();
+        needed.dedup();
+        let (asked, inherited): (Vec<_>, Vec<_>) =
+            needed.into_iter().partition(|name| translation.asked.contains(name));
+        if !asked.is_empty() {
+            asked.iter().for_each(|name| self.vault.leave_blank(name));
+            self.note(&format!(
+                "The client asked you for a value. It will not start until you set {} in {SECRETS}.",
+                asked.join(", ")
+            ));
+        }
+        if !inherited.is_empty() {
+            self.note(&format!(
+                "It needs {} in toolbay's environment or its `secrets_file`.",
+                inherited.join(", ")
+            ));
+        }
+        if translation.follows_workspace {
+            self.note("Its workspace is now this config's folder, whichever one the client has open.");
+        }
+        if !translation.dropped.is_empty() {
+            self.note(&format!("Not carried over: {}.", translation.dropped.join(", ")));
+        }
+    }
+
+    /// A path that starts at the client's workspace, as one that starts at the new config.
+    fn path(&self, written: &str) -> String {
+        let ClientFile { document, destination, .. } = self.file;
+        if document.folder == *destination || written.starts_with(['/', '~', '$']) {
+            return written.to_owned();
+        }
+        let workspace = escape(&relative_to(destination, &document.folder));
+        Path::new(&workspace).join(written).components().collect::<PathBuf>().display().to_string()
+    }
+
+    /// Any value but a table, which the reader has refused by now.
+    fn value(&self, key: &str, node: &Node) -> String {
+        match &node.value {
+            Value::Text(text) if PATH_KEYS.contains(&key) => string(&self.path(text)),
+            Value::Text(text) => string(text),
+            Value::Number(text) => {
+                text.parse::<i64>().map_or_else(|_| string(text), |number| number.to_string())
+            }
+            Value::Bool(flag) => flag.to_string(),
+            Value::List(items) => list(&items.iter().map(|item| self.value(key, item)).collect::<Vec<_>>()),
+            Value::Table(_) => "{}".to_owned(),
+        }
+    }
+
+    fn line(&mut self, key: &str, value: &str) {
+        self.table.lines.push(format!("{key} = {value}"));
+    }
+
+    fn note(&mut self, note: &str) {
+        self.table.notes.push(note.to_owned());
+    }
+}

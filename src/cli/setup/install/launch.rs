@@ -1,0 +1,143 @@
+//! The entry with which a client launches toolbay. It must work from any folder, and with few variables.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::edit::Setting;
+use super::served::Served;
+use super::{Install, Wanted, text_in};
+use crate::cli::args::mistake;
+use crate::cli::setup::clients::Client;
+use crate::cli::setup::real;
+use crate::config::tree::Field;
+use crate::config::{Launch, ServerConfig};
+use crate::model::Error;
+use crate::process::runtime;
+
+/// All that a client which was started from a desktop can be relied on to have.
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub(super) fn entry(args: &Install, served: &Served, existing: Option<Field<'_>>) -> Result<Wanted, Error> {
+    let absent: Vec<&[&str]> = vec![&["url"], &["headers"], &["http_headers"], &["bearer_token_env_var"]];
+    let mut wanted = Wanted { absent, ..Wanted::default() };
+    match args.client {
+        Client::ClaudeCode | Client::Cursor | Client::Vscode => wanted.set(&["type"], Setting::text("stdio")),
+        Client::ClaudeDesktop | Client::Codex => {}
+    }
+    wanted.set(&["command"], Setting::Text(word(&program()?)?));
+
+    let mut argv = vec!["serve".to_owned(), word(&served.path)?];
+    if let Some(state) = &args.state {
+        argv.extend(["--state".to_owned(), word(&real(state))?]);
+    }
+    // Flags that the user has added, such as --watch, stay.
+    let old = existing.and_then(|entry| entry.get("args")?.texts().ok()).unwrap_or_default();
+    if old.first() != Some(&"serve") || !argv.iter().all(|word| old.contains(&word.as_str())) {
+        if !old.is_empty() && !old.contains(&argv[1].as_str()) {
+            wanted.advice.push(
+                "The entry served something else before. To have both, give each its own --name.".to_owned(),
+            );
+        }
+        wanted.set(&["args"], Setting::List(argv));
+    }
+
+    let env = existing.and_then(|entry| entry.get("env"));
+    if let Some(path) = needed_path(served, text_in(env, "PATH")) {
+        wanted.set(&["env", "PATH"], Setting::Text(path));
+    }
+    // Or else `toolbay pending` in this shell would look for the host's ledger in another place.
+    for name in ["XDG_STATE_HOME", "XDG_CACHE_HOME"] {
+        let folder =
+            env::var(name).ok().filter(|folder| folder.starts_with('/') && text_in(env, name).is_none());
+        folder.into_iter().for_each(|folder| wanted.set(&["env", name], Setting::Text(folder)));
+    }
+    let unset = served.variables.iter().filter(|name| text_in(env, name).is_none());
+    pass_on(args.client, unset.cloned().collect(), existing, &mut wanted);
+    if args.client == Client::Codex {
+        allow_time(existing, &mut wanted);
+    }
+    Ok(wanted)
+}
+
+/// Has the client hand over the variables that the config uses, by name only.
+fn pass_on(client: Client, mut names: Vec<String>, existing: Option<Field<'_>>, wanted: &mut Wanted) {
+    match client {
+        _ if names.is_empty() => {}
+        // These hand over their whole environment.
+        Client::ClaudeCode | Client::Vscode => {}
+        Client::Cursor => {
+            // One that is not set would arrive empty, which hides the mistake.
+            for name in names.iter().filter(|name| env::var_os(name).is_some()) {
+                wanted.set(&["env", name], Setting::Text(format!("${{env:{name}}}")));
+            }
+        }
+        Client::Codex => {
+            let items =
+                existing.and_then(|entry| entry.get("env_vars")).map(|list| list.items()).unwrap_or_default();
+            let old: Vec<_> =
+                items.iter().filter_map(|item| item.get("name").unwrap_or(*item).text().ok()).collect();
+            names.retain(|name| !old.contains(&name.as_str()));
+            if !names.is_empty() {
+                wanted.set(
+                    &["env_vars"],
+                    Setting::List(old.into_iter().map(str::to_owned).chain(names).collect()),
+                );
+            }
+        }
+        Client::ClaudeDesktop => wanted.advice.push(format!(
+            "Claude Desktop does not pass on {}. Put the values in the config's `secrets_file`.",
+            names.join(", ")
+        )),
+    }
+}
+
+/// Codex's own limits are shorter than a first install, and than toolbay's limit on a call.
+fn allow_time(existing: Option<Field<'_>>, wanted: &mut Wanted) {
+    let lacks = |key: &str| existing.is_none_or(|entry| entry.get(key).is_none());
+    if lacks("startup_timeout_sec") && lacks("startup_timeout_ms") {
+        wanted.set(&["startup_timeout_sec"], Setting::Number(60));
+    }
+    if lacks("tool_timeout_sec") {
+        wanted.set(&["tool_timeout_sec"], Setting::Number(300));
+    }
+}
+
+/// The link on PATH, if there is one, outlasts an upgrade that moves the file behind it.
+fn program() -> Result<PathBuf, Error> {
+    let running = env::current_exe().map_err(|error| Error::io("find toolbay's own path", error))?;
+    let on_path = crate::programs::find("toolbay".as_ref(), env::var_os("PATH").as_deref(), "/".as_ref());
+    Ok(on_path.filter(|found| real(found) == running).unwrap_or(running))
+}
+
+/// This shell's PATH, if some server would not get the same program without it.
+fn needed_path(served: &Served, written: Option<&str>) -> Option<String> {
+    let shells = env::var("PATH").ok()?;
+    let mut folders: Vec<&str> = Vec::new();
+    for folder in shells.split(':').filter(|folder| folder.starts_with('/') && Path::new(folder).is_dir()) {
+        if !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    let shells = folders.join(":");
+    let program = |server: &ServerConfig, path: &str| {
+        let Launch::Local(program, _) = &server.launch else { return None };
+        let mut server = server.clone();
+        server.env.insert(0, ("PATH".to_owned(), path.to_owned()));
+        runtime::plan(&server, program).ok().map(|plan| real(plan.program.as_ref()))
+    };
+    let differs = |server: &ServerConfig| match (program(server, &shells), written) {
+        (None, _) => false,
+        // One that is there may be the user's choice, and stays while it works.
+        (Some(_), Some(written)) => program(server, written).is_none(),
+        (here, None) => here != program(server, USUAL_PATH),
+    };
+    served.config.servers.iter().any(differs).then(|| shells.clone())
+}
+
+fn word(path: &Path) -> Result<String, Error> {
+    let word = path.to_str().filter(|text| !text.contains("${")).map(str::to_owned);
+    word.ok_or_else(|| {
+        mistake(format!("a client's config cannot name {}", path.display()))
+            .with_hint("move it to a path that is UTF-8 and has no `${`")
+    })
+}

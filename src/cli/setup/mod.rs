@@ -1,0 +1,39 @@
+//! Moving to toolbay from an MCP client's own list of servers: `init --from` and `install`.
+//!
+//! Both see a client's config as [`entry::Entry`]s, which the config module reads as it does for `serve`. Nothing
+//! records an import: an entry counts as imported for as long as the toolbay.toml runs the same thing.
+//!
+//! No message here quotes a value from a client's file, other than a path or host that is being granted.
+
+mod client_file;
+mod clients;
+mod dialect;
+mod entry;
+mod import;
+mod install;
+mod template;
+mod url;
+
+use std::path::{Path, PathBuf};
+
+pub(super) use self::import::{Import, import};
+pub(super) use self::install::{Install, install};
+
+/// Resolves the links in as much of `path` as exists.
+fn real(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let resolved = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.clone()).components().collect()
+}
+
+/// With `~` for the home folder.
+fn shown(path: &Path) -> String {
+    let in_home =
+        std::env::home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
+    in_home.as_deref().unwrap_or(path).components().collect::<PathBuf>().display().to_string()
+}
+
+/// As a word of a command to paste.
+fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
+}
