@@ -63,6 +63,7 @@ mod programs;
 #[cfg(test)]
 mod props;
 mod sandbox;
+mod secrets;
 #[cfg(feature = "http")]
 mod sse;
 #[cfg(any(feature = "http", feature = "postgres"))]

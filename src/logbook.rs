@@ -1,4 +1,4 @@
-//! The latest lines of this process's log, and the secrets that no line may show.
+//! The latest lines of this process's log.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,14 +10,13 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::limits::KIB;
 use crate::model::{Recent, as_timestamp, lock};
+use crate::secrets::redact;
 
 /// For each server and for the host, so that one's flood does not push out the others' lines.
 const ROOM: usize = 128 * KIB;
 const LINE_OVERHEAD: usize = 128;
 
 static BOOK: Mutex<Book> = Mutex::new(Book { by_server: BTreeMap::new(), last_number: 0 });
-/// Longest first, since one may be part of another.
-static SECRETS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 struct Book {
     by_server: BTreeMap<Option<String>, Recent<Line>>,
@@ -68,21 +67,6 @@ impl fmt::Display for Line {
 
 fn from_timestamp<'de, D: Deserializer<'de>>(text: D) -> Result<SystemTime, D::Error> {
     humantime::parse_rfc3339(&String::deserialize(text)?).map_err(D::Error::custom)
-}
-
-/// Those of an earlier config stay secret.
-pub(crate) fn add_secrets(new: Vec<String>) {
-    let mut secrets = lock(&SECRETS);
-    secrets.extend(new);
-    secrets.sort_by(|one, other| other.len().cmp(&one.len()).then_with(|| one.cmp(other)));
-    secrets.dedup();
-}
-
-pub(crate) fn redact(text: String) -> String {
-    let hide = |text: String, secret: &String| {
-        if text.contains(secret) { text.replace(secret, "[secret]") } else { text }
-    };
-    lock(&SECRETS).iter().fold(text, hide)
 }
 
 pub(crate) fn keep(line: Line) {

@@ -24,6 +24,7 @@ struct Reader {
     /// The numbers of the last ones sent.
     line: u64,
     call: u64,
+    has_seen_the_end: bool,
 }
 
 pub(super) async fn stream(asked: Asked, (): ()) -> Result<Response, Refusal> {
@@ -33,7 +34,7 @@ pub(super) async fn stream(asked: Asked, (): ()) -> Result<Response, Refusal> {
     if !matches!(asked.query("only"), None | Some("log" | "call")) {
         return Err(Refusal::invalid("`only` must be `log` or `call`"));
     }
-    let first_look = (Reader { asked, line: 0, call: 0 }, true);
+    let first_look = (Reader { asked, line: 0, call: 0, has_seen_the_end: false }, true);
     let events = stream::unfold(first_look, move |(mut reader, is_first)| async move {
         let text = if is_first { reader.news() + ":\n\n" } else { reader.next(follows).await? };
         Some((Ok::<_, Infallible>(text), (reader, false)))
@@ -43,12 +44,16 @@ pub(super) async fn stream(asked: Asked, (): ()) -> Result<Response, Refusal> {
 
 impl Reader {
     async fn next(&mut self, follows: bool) -> Option<String> {
-        let began = Instant::now();
-        while follows && !self.asked.tenant.own.host().is_stopping() {
-            sleep(LOOK_EVERY).await;
+        let (began, closed) = (Instant::now(), self.asked.tenant.own.host().closed());
+        while follows && !self.has_seen_the_end {
+            self.has_seen_the_end = closed.run_until_cancelled(sleep(LOOK_EVERY)).await.is_none();
             let news = self.news();
             if !news.is_empty() || began.elapsed() > KEEP_ALIVE {
-                return Some(news + ":\n\n");
+                return Some(
+                    news + ":
+
+",
+                );
             }
         }
         None
@@ -79,7 +84,6 @@ fn render(trace: &Trace) -> Json {
         stages.member(name, &Json::number(spent.as_micros() as f64))
     });
     let (server, tool) = trace.subject.as_ref().map_or(("", ""), |subject| (&subject.server, &subject.tool));
-    let error = trace.error.as_ref().map(|error| logbook::redact(error.to_string()));
     Object::new()
         .member("id", &Json::number(trace.id as f64))
         .text("at", &timestamp(SystemTime::now() - trace.began.elapsed()))
@@ -87,7 +91,7 @@ fn render(trace: &Trace) -> Json {
         .nonempty_text("server", server)
         .nonempty_text("principal", trace.principal.as_deref().unwrap_or_default())
         .text("outcome", &trace.outcome.name())
-        .nonempty_text("error", &error.unwrap_or_default())
+        .nonempty_text("error", trace.error.as_deref().unwrap_or_default())
         .member("stages", &stages.build())
         .build()
 }

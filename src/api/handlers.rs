@@ -95,10 +95,15 @@ pub(super) async fn make_call(asked: Asked, new: NewCall) -> Result<CallRecord, 
         session => (session?, None),
     };
     let wait = wait_of(&asked)?.unwrap_or(DEFAULT_WAIT);
+    let is_repeatable = new.id.is_some();
     let request = Request::tool(&new.name, new.arguments.unwrap_or(Json::EMPTY_OBJECT));
     let begun = Begun::of(&mut session.call(Request { id: new.id, meta: new.meta, ..request })).await?;
     match begun {
-        Begun::Recorded(id) => await_call(&session, &id, wait, Some("")).await,
+        Begun::Recorded(id) => match await_call(&session, &id, wait, Some("")).await {
+            // A refusal would invite a second run.
+            Err(_) if !is_repeatable => Ok(running(id, new.name)),
+            record => record,
+        },
         // It may be one that the session has declared.
         Begun::Over(Err(error)) if error.kind() == ErrorKind::NotFound => Err(outage.unwrap_or(error).into()),
         Begun::Over(Err(error)) if !may_have_run(&error) => Err(error.into()),
@@ -111,19 +116,31 @@ fn may_have_run(error: &Error) -> bool {
     matches!(error.kind(), Interrupted | TimedOut | Fault | Protocol | TooLarge | Expired)
 }
 
-/// A call that was run while the ledger could not be written. It cannot be looked up later.
-fn unrecorded(tool: String, outcome: Result<Reply, Error>) -> CallRecord {
-    let (error, now) = (outcome.as_ref().err().cloned(), SystemTime::now());
+fn running(id: String, tool: String) -> CallRecord {
+    let now = SystemTime::now();
+    let (result, pending, stop_reason, error) = <_>::default();
     CallRecord {
-        id: format!("unrecorded-{}", crypto::hex::<12>()),
+        id,
         tool,
-        state: error.as_ref().map_or(CallState::Completed, CallState::after),
-        result: outcome.ok(),
-        pending: None,
-        stop_reason: error.as_ref().map(|error| error.kind().name()),
+        state: CallState::Running,
+        result,
+        pending,
+        stop_reason,
         error,
         created_at: now,
         updated_at: now,
+    }
+}
+
+/// A call that was run while the ledger could not be written. It cannot be looked up later.
+fn unrecorded(tool: String, outcome: Result<Reply, Error>) -> CallRecord {
+    let error = outcome.as_ref().err().cloned();
+    CallRecord {
+        state: error.as_ref().map_or(CallState::Completed, CallState::after),
+        result: outcome.ok(),
+        stop_reason: error.as_ref().map(|error| error.kind().name()),
+        error,
+        ..running(format!("unrecorded-{}", crypto::hex::<12>()), tool)
     }
 }
 

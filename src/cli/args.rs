@@ -14,7 +14,7 @@ use crate::config::{HostConfig, Protocol, ServerConfig, state_root};
 use crate::export::Format;
 use crate::model::Error;
 use crate::model::names::to_server_name;
-use crate::{crypto, logbook};
+use crate::{crypto, secrets};
 
 /// Runs an agent's tools as sandboxed, supervised child processes.
 #[derive(Parser)]
@@ -103,7 +103,7 @@ pub(super) struct SourceOptions {
     #[arg(long, value_name = "DIR", env = "TOOLBAY_STATE")]
     pub(super) state: Option<PathBuf>,
     #[command(flatten)]
-    grants: Grants,
+    pub(super) grants: Grants,
 }
 
 #[derive(Args)]
@@ -312,7 +312,7 @@ impl Serve {
 impl SourceOptions {
     /// Applies the flags, and keeps the config's secrets out of the log from now on.
     fn place(&self, config: HostConfig, state_folder: Option<PathBuf>) -> Result<HostConfig, Error> {
-        logbook::add_secrets(config.secrets());
+        secrets::add(config.secrets());
         self.grants.apply(state_folder.into_iter().fold(config, HostConfig::state_dir))
     }
 

@@ -14,7 +14,8 @@ use futures_util::StreamExt;
 use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
-use super::args::{Console, Source, Whose};
+use super::args::{Console, Source, Whose, mistake};
+use super::grants::Grants;
 use super::running::Running;
 use super::stdout::Stdout;
 use super::{Status, hosts, stderr, stop_signal};
@@ -37,6 +38,10 @@ pub(super) async fn run(args: Console) -> Result<Status, Error> {
         stderr::warning("the token crosses the network unencrypted, unless a proxy adds TLS");
     }
     let (shown, own_host) = match find(&args.source)? {
+        Some(_) if args.source.options.grants != Grants::default() => {
+            return Err(mistake("a host is running already, and sandbox flags cannot change it")
+                .with_hint("drop them, or give another --state to start a second host"));
+        }
         Some(shown) => {
             let socket = lock(&shown.socket).clone();
             let host = hosts::status(&socket).await?;
@@ -59,6 +64,7 @@ pub(super) async fn run(args: Console) -> Result<Status, Error> {
     let wind_down = async {
         if let Some(running) = own_host {
             running.host.shutdown().await;
+            running.finish().await;
         }
         leaving.cancel();
     };
@@ -96,7 +102,7 @@ async fn pass_on(
     State((shown, leaving)): State<(Arc<Shown>, CancellationToken)>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let line = shown.connect().await.ok_or_else(hosts::none_running)?;
+    let line = shown.connect().await.ok_or_else(|| Whose::default().none_running())?;
     let response = line.send(request).await.map_err(|error| Error::io("reach the host", error))?;
     // The page's streams would otherwise hold up our exit.
     Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(leaving.cancelled_owned()))))

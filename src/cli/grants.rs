@@ -10,7 +10,7 @@ use crate::config::{HostConfig, Launch, Sandbox};
 use crate::model::Error;
 use crate::model::names::did_you_mean;
 
-#[derive(Args, Default)]
+#[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Sandbox")]
 pub(super) struct Grants {
     /// Let servers read a file or folder

@@ -38,11 +38,16 @@ impl Whose {
     pub(super) fn hosts(&self) -> Result<Vec<Socket>, Error> {
         Ok(self.state_folders()?.iter().flat_map(|folder| Socket::all_in(folder)).collect())
     }
-}
 
-pub(super) fn none_running() -> Error {
-    Error::new(ErrorKind::Unavailable, "no host is running")
-        .with_hint("start one with `toolbay serve`; if one was given --state, give the same here")
+    pub(super) fn none_running(&self) -> Error {
+        let of = match (&self.state, self.source().name()) {
+            (Some(folder), _) => format!(" with the state folder {}", folder.display()),
+            (None, Ok(source)) if self.config.is_some() => format!(" for {source}"),
+            _ => String::new(),
+        };
+        Error::new(ErrorKind::Unavailable, format!("no host is running{of}"))
+            .with_hint("start one with `toolbay serve`; if one was given --state, give the same here")
+    }
 }
 
 pub(super) async fn status(host: &Socket) -> Result<Status, Error> {

@@ -1,6 +1,7 @@
 //! `toolbay logs`
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -29,7 +30,7 @@ pub(super) async fn run(args: Logs) -> Result<Status, Error> {
     if args.follow {
         return follow(&args, stdout).await;
     } else if sockets.is_empty() {
-        return Err(hosts::none_running());
+        return Err(args.whose.none_running());
     }
     let (mut lines, mut status) = (Vec::new(), Status::Success);
     for answer in join_all(sockets.iter().map(|socket| lines_of(socket, &args))).await {
@@ -50,7 +51,11 @@ async fn check_name(name: &str, sockets: &[Socket]) -> Result<(), Error> {
     // A host that does not answer may have it.
     let Ok(found) = found else { return Ok(()) };
     let mut names = found.iter().flat_map(|host| &host.servers).map(|server| &*server.name);
-    let suggestion = did_you_mean(name, names.clone());
+    let suggestion = if Path::new(name).exists() {
+        "; a source goes after --config".to_owned()
+    } else {
+        did_you_mean(name, names.clone())
+    };
     let unknown =
         Error::new(ErrorKind::NotFound, format!("no running host has a server `{name}`{suggestion}"));
     names.any(|known| known == name).then_some(()).ok_or(unknown)
@@ -68,13 +73,22 @@ async fn follow(args: &Logs, mut stdout: Stdout) -> Result<Status, Error> {
                 let sockets = args.whose.hosts()?;
                 followed.retain(|name| sockets.iter().any(|socket| socket.name == *name));
                 for socket in sockets.into_iter().filter(|socket| followed.insert(socket.name.clone())) {
-                    let opening = async move { lines_of(&socket, args).await.map_err(stderr::warning) };
-                    streams.push(Box::pin(stream::once(opening).flat_map(stream::iter).flatten()));
+                    streams.push(Box::pin(stream::once(persist(socket, args)).flat_map(stream::iter).flatten()));
                 }
             }
             Some(lines) = streams.next() => stdout.write(render(&lines, args).as_bytes()).await?,
         }
     }
+}
+
+/// A host that is frozen may come back.
+async fn persist(host: Socket, args: &Logs) -> Option<impl Stream<Item = Vec<Line>> + use<>> {
+    let mut lines = lines_of(&host, args).await.inspect_err(|error| stderr::warning(error));
+    while lines.is_err() && host.is_alive_or_remove() {
+        tokio::time::sleep(LOOK_FOR_HOSTS).await;
+        lines = lines_of(&host, args).await;
+    }
+    lines.ok()
 }
 
 /// It ends when the host does.

@@ -131,13 +131,17 @@ fn operator() -> Actor {
 fn open(given: &Whose, is_searching: bool) -> Result<Vec<Ledger>, Error> {
     let source = given.source();
     let path = source.file()?;
-    // A config that has a mistake must not keep anyone from the file that its host wrote.
-    let may_name_database = path.extension() == Some("toml".as_ref())
-        && fs::read_to_string(&path).is_ok_and(|text| text.contains("namespace"));
-    if may_name_database {
-        let settings = HostConfig::load(&path)?.ledger;
-        if settings.database.is_some() {
-            return Ok(vec![Ledger::new(None, settings)]);
+    let has_own_file = given.config.is_none()
+        && given.state.as_ref().is_some_and(|folder| Ledger::new(Some(folder), <_>::default()).exists());
+    if path.extension() == Some("toml".as_ref()) && !has_own_file {
+        let names_database = |text: String| text.lines().any(|line| line.trim_start().starts_with("ledger"));
+        match HostConfig::load(&path) {
+            Ok(config) if config.ledger.database.is_some() => {
+                return Ok(vec![Ledger::new(None, config.ledger)]);
+            }
+            Err(error) if fs::read_to_string(&path).is_ok_and(names_database) => return Err(error),
+            // Any other mistake in it must not keep anyone from the file that its host wrote.
+            _ => {}
         }
     }
     let folders = if !given.is_named() && path.exists() && !is_searching {

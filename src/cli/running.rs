@@ -55,6 +55,13 @@ impl Running {
         });
         Ok(Running { host, identity, control, _chores: chores })
     }
+
+    /// For when the host has shut down.
+    pub(super) async fn finish(self) {
+        if let Ok(control) = self.control {
+            control.close().await;
+        }
+    }
 }
 
 fn open_control(host: &Host, config: &HostConfig, identity: &Arc<Identity>) -> Result<Control, Error> {

@@ -21,7 +21,9 @@ pub(super) async fn run(args: Serve) -> Result<Status, Error> {
                 "Speaking MCP on standard input, for a client to run. To try a tool by hand, use `toolbay call`.",
             );
         }
-        return mcp::stdio::serve(running.host.clone(), stop).await.map(|()| Status::Success);
+        let served = mcp::stdio::serve(running.host.clone(), stop).await;
+        running.finish().await;
+        return served.map(|()| Status::Success);
     };
 
     check_principals(&config, args.no_auth)?;
@@ -44,6 +46,7 @@ pub(super) async fn run(args: Serve) -> Result<Status, Error> {
         running.host.shutdown().await;
     };
     listener.serve(front_ends.routes.clone(), stop, wind_down).await;
+    running.finish().await;
     Ok(Status::Success)
 }
 

@@ -29,7 +29,7 @@ pub(super) async fn run(args: Listing) -> Result<Status, Error> {
         false => found.iter().map(describe).collect::<Vec<_>>().join("\n"),
     };
     Stdout::new().line(&text).await?;
-    if sockets.is_empty() { Err(hosts::none_running()) } else { Ok(status) }
+    if sockets.is_empty() { Err(args.whose().none_running()) } else { Ok(status) }
 }
 
 fn describe(host: &api::Status) -> String {

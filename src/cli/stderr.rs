@@ -12,8 +12,9 @@ use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
 use super::log;
-use crate::logbook::{Level, Line, redact};
+use crate::logbook::{Level, Line};
 use crate::model::limits::MIB;
+use crate::secrets::redact;
 
 const MAX_QUEUED_BYTES: usize = 4 * MIB;
 

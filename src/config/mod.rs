@@ -7,6 +7,7 @@ mod endpoint;
 pub(crate) mod entry;
 pub(crate) mod env_file;
 mod file;
+pub(crate) mod label;
 mod launch;
 mod ledger;
 mod model;

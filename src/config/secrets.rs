@@ -2,12 +2,12 @@
 
 use percent_encoding::percent_decode_str;
 
+use super::label::names_a_secret;
 use super::{HostConfig, Launch};
 
 /// Anything shorter would be found in ordinary words.
 pub(super) const SHORTEST_SECRET: usize = 8;
-const TELLING_WORDS: [&str; 8] =
-    ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "AUTH", "CREDENTIALS"];
+const PLAIN_HEADERS: [&str; 3] = ["accept", "content-type", "user-agent"];
 
 impl HostConfig {
     /// The values that no log may show.
@@ -25,7 +25,7 @@ impl HostConfig {
             secrets.extend(passwords_in(&value));
             // Such as the place of a key file.
             let is_path = value.starts_with('/') && std::path::Path::new(&value).exists();
-            if !is_path && names_secret(&name) {
+            if !is_path && names_a_secret(&name) {
                 // The log takes one line at a time.
                 secrets.extend(value.lines().map(|line| line.trim().to_owned()));
             }
@@ -41,19 +41,19 @@ impl HostConfig {
     }
 }
 
-fn names_secret(name: &str) -> bool {
-    name.to_uppercase().split(['_', '-']).any(|word| TELLING_WORDS.iter().any(|end| word.ends_with(end)))
-}
-
-/// Without a scheme such as `Bearer`.
+/// Each word of their values, so that a token is found without its `Bearer`.
 pub(super) fn of_headers(headers: &[(String, String)]) -> impl Iterator<Item = &str> {
-    headers.iter().filter_map(|(_, value)| value.split_whitespace().last())
+    let is_plain = |name: &str| PLAIN_HEADERS.iter().any(|plain| plain.eq_ignore_ascii_case(name));
+    let values = headers.iter().filter(move |(name, _)| !is_plain(name)).map(|(_, value)| value);
+    values.flat_map(|value| value.split([' ', ';', ',', '=', '"']))
 }
 
-/// As it is written, and decoded.
+/// As they are written, and decoded.
 fn passwords_in(url: &str) -> Vec<String> {
-    let password =
-        || Some(url.split_once("://")?.1.split('/').next()?.rsplit_once('@')?.0.split_once(':')?.1);
+    let Some((_, rest)) = url.split_once("://") else { return Vec::new() };
+    let of_user = || Some(rest.split('/').next()?.rsplit_once('@')?.0.split_once(':')?.1);
+    let in_query = rest.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
+    let in_query = in_query.filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value);
     let forms = |written: &str| [written.to_owned(), percent_decode_str(written).decode_utf8_lossy().into()];
-    password().into_iter().flat_map(forms).collect()
+    of_user().into_iter().chain(in_query).flat_map(forms).collect()
 }

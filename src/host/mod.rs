@@ -206,6 +206,11 @@ impl Host {
         names
     }
 
+    /// Is cancelled when its last call has ended, at a shutdown.
+    pub(crate) fn closed(&self) -> CancellationToken {
+        self.0.desk.closed.child_token()
+    }
+
     pub(crate) fn is_stopping(&self) -> bool {
         self.0.desk.stopping.is_cancelled()
     }

@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -29,6 +29,7 @@ use crate::crypto;
 const FOLDER: &str = "hosts";
 const ENDING: &str = "sock";
 const MAX_CONNECTIONS: usize = 256;
+const FAREWELL: Duration = Duration::from_millis(500);
 
 /// The way to one host.
 #[derive(Clone)]
@@ -41,7 +42,8 @@ pub(crate) struct Socket {
 /// Dropping it closes the socket and removes it.
 pub(crate) struct Control {
     pub(crate) socket: Socket,
-    _accepting: AbortOnDropHandle<()>,
+    closing: CancellationToken,
+    accepting: AbortOnDropHandle<()>,
 }
 
 impl Control {
@@ -61,7 +63,15 @@ impl Control {
         let draft = socket.path().with_extension("new");
         let listener = UnixListener::bind(&draft)?;
         fs::rename(draft, socket.path())?;
-        Ok(Control { socket, _accepting: AbortOnDropHandle::new(tokio::spawn(accept(listener, routes))) })
+        let closing = CancellationToken::new();
+        let accepting = AbortOnDropHandle::new(tokio::spawn(accept(listener, routes, closing.clone())));
+        Ok(Control { socket, closing, accepting })
+    }
+
+    /// Gives clients a moment to read their last responses.
+    pub(crate) async fn close(mut self) {
+        self.closing.cancel();
+        let _ = tokio::time::timeout(FAREWELL, &mut self.accepting).await;
     }
 }
 
@@ -72,16 +82,17 @@ impl Drop for Control {
     }
 }
 
-async fn accept(listener: UnixListener, routes: impl FnOnce() -> Router) {
+async fn accept(listener: UnixListener, routes: impl FnOnce() -> Router, closing: CancellationToken) {
     let routes = LazyLock::new(|| routes().layer(Extension(Caller::local())));
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
+            () = closing.cancelled() => return drop(connections.join_all().await),
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 // Some connections are only made to see that the host is alive.
                 Ok((stream, _)) if is_own_user(&stream) && !has_hung_up(&stream) => {
-                    connections.spawn(connection::serve(stream, routes.clone(), CancellationToken::new()));
+                    connections.spawn(connection::serve(stream, routes.clone(), closing.clone()));
                 }
                 Ok(_) => {}
                 Err(error) => connection::after_failed_accept(error).await,
@@ -119,7 +130,7 @@ impl Socket {
         self.name.to_str().and_then(|name| name.split('-').next()).unwrap_or_default()
     }
 
-    fn is_alive_or_remove(&self) -> bool {
+    pub(crate) fn is_alive_or_remove(&self) -> bool {
         // Without blocking, since the queue of a frozen host may be full.
         let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
         let probe = socket(AddressFamily::Unix, SockType::Stream, flags, None);

@@ -38,7 +38,7 @@ impl Tokens {
         let folder = config.state_dir.as_ref().ok_or_else(no_folder)?;
         for name in [CALLER, OPERATOR] {
             let token = generated_token(folder, name)?;
-            crate::logbook::add_secrets(vec![token.clone()]);
+            crate::secrets::add(vec![token.clone()]);
             known
                 .insert(crypto::digest([token]), Caller { name: name.into(), is_operator: name == OPERATOR });
         }

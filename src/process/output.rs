@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::model::limits::{KIB, MIB, Size};
 use crate::model::lock;
+use crate::secrets::redact_piece;
 
 /// Longer lines are split.
 const MAX_LINE: usize = 8 * KIB;
@@ -50,7 +51,9 @@ impl Output {
         let drained = async { while self.drains.join_next().await.is_some() {} };
         let _ = timeout(Duration::from_millis(500), drained).await;
         let mut tail = lock(&self.stderr_tail);
-        let text = String::from_utf8_lossy(tail.make_contiguous());
+        let is_cut = tail.len() == TAIL_BYTES;
+        // It goes into errors, which callers see.
+        let text = redact_piece(String::from_utf8_lossy(tail.make_contiguous()).into(), is_cut, false);
         let lines: Vec<&str> = text.trim_end().lines().collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
     }
@@ -94,6 +97,8 @@ pub(crate) fn throttled(sink: OutputSink) -> impl FnMut(&[u8]) + Send {
 struct Lines {
     sink: OutputSink,
     partial: Vec<u8>,
+    /// Whether that is the rest of a line that was split.
+    is_rest: bool,
     second_ends: Instant,
     lines_left: usize,
     bytes_left: usize,
@@ -105,6 +110,7 @@ impl Lines {
         Lines {
             sink,
             partial: Vec::new(),
+            is_rest: false,
             second_ends: Instant::now(),
             lines_left: 0,
             bytes_left: 0,
@@ -144,7 +150,9 @@ impl Lines {
     }
 
     fn emit(&mut self) {
-        (self.sink)(String::from_utf8_lossy(&self.partial).trim_end_matches(['\n', '\r']));
+        let is_split = !self.partial.ends_with(b"\n");
+        let line = String::from_utf8_lossy(&self.partial).trim_end_matches(['\n', '\r']).to_owned();
+        (self.sink)(&redact_piece(line, std::mem::replace(&mut self.is_rest, is_split), is_split));
         self.partial.clear();
     }
 

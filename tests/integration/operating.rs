@@ -22,6 +22,7 @@ operator = true
 [servers.one]
 run = "watched.py"
 prefix = ""
+stop_timeout = "100ms"
 approve = ["pay"]
 env = { SERVICE_KEY = "sk-very-secret", DATABASE = "postgres://u:hunter2%21%21@db/x", COLOUR = "aquamarine" }
 sandbox = { write = ["out"], memory = "512MiB" }
@@ -193,6 +194,45 @@ fn the_json_log_has_one_object_to_a_line_and_no_secret() {
     assert!(!log.contains("sk-very") && !log.contains("hunter2"), "{log}");
 }
 
+#[test]
+fn a_secret_is_hidden_from_callers_and_where_a_line_is_split() {
+    let project = Project::new();
+    let mut following = project.start(&["logs", "-f"]);
+    let mut host = project.serve(&[]);
+    host.call("say", json!({ "text": format!("{}sk-very-secret, the end", "x".repeat(8192 - 7)) }));
+    assert!(following.line_with("xxx").ends_with("x[secret]"));
+    assert!(following.line_with("the end").ends_with("[one] [secret], the end"));
+    let error = host.call("leak", json!({}));
+    assert!(error.contains("[secret] postgres://u:[secret]@db/x aquamarine"), "{error}");
+}
+
+#[test]
+fn what_is_logged_during_a_shutdown_is_followed() {
+    let project = Project::new();
+    let mut following = project.start(&["logs", "-f"]);
+    let mut host = project.serve(&[]);
+    host.start(1, "hold", json!({}));
+    following.line_with("holding");
+    binary::signal(host.child.id(), Signal::SIGTERM);
+    following.line_with("[one] last words");
+}
+
+#[test]
+fn a_recorded_call_whose_server_is_down_is_traced_and_counted() {
+    let project = Project::new();
+    let host = Served::start(&project.path(), &[]);
+    let [agent, ops] = clients(&host);
+    agent.send("GET /v1/tools", "");
+    std::fs::write(project.path().join("watched.py"), "import toolbay; exit(1)").unwrap();
+    let mut events = ops.send("GET /v1/activity?only=call&follow=true", "");
+    agent.session().call("leak", json!({}));
+    assert_eq!(next_call(&mut events).0, "leak interrupted: check queue run");
+    agent.send("POST /v1/sessions", r#"{"id":"s"}"#);
+    agent.send("POST /v1/sessions/s/calls", r#"{"name":"hold"}"#);
+    assert_eq!(next_call(&mut events).0, "hold unavailable: check ledger");
+    assert!(agent.send("GET /metrics", "").text().contains(r#"tool="hold",outcome="unavailable"} 1"#));
+}
+
 /// The next call's tool, outcome and stages, and the whole event.
 fn next_call(events: &mut Response) -> (String, Value) {
     let call = events.event().unwrap();
@@ -258,10 +298,11 @@ fn each_call_is_traced_and_counted_once() {
     {server="one",tool="dial \"out\"",outcome="tool-error"} 1
     {server="one",tool="pay",outcome="pending"} 2
     {server="one",tool="pay",outcome="ok"} 1
+    {server="one",tool="pay",outcome="denied"} 1
     {server="one",tool="hold",outcome="cancelled"} 1
     "#);
     for sample in [
-        r#"toolbay_call_duration_seconds_bucket{server="one",le="+Inf"} 5"#,
+        r#"toolbay_call_duration_seconds_bucket{server="one",le="+Inf"} 6"#,
         r#"toolbay_server_up{server="one"} 1"#,
         r#"toolbay_sandbox_denials_total{server="one"} 1"#,
         "toolbay_ledger_up 1",

@@ -143,7 +143,7 @@ class Cluster(ExitStack):
         return [int(pid) for pid in self.postgres.sql(query)]
 
     def listeners(self):
-        return self.backends(f"query = 'LISTEN {self.schema}' AND state = 'idle'")
+        return self.backends(f"query LIKE 'LISTEN {self.schema};%'")
 
     @contextmanager
     def uncommitted(self, statement):

@@ -217,3 +217,24 @@ def test_a_backup_is_restored_as_the_page_says(cluster):
     assert [cluster.runs("ended"), cluster.runs("waiting")] == [[old.name], [new.name]]
     restored = [json.loads(line) for line in new.run("audit", "--json").stdout.splitlines()]
     assert restored[: len(journal)] == journal
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused(cluster, postgres):
+    postgres.sql("CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    done = cluster.add(postgres.url("latin")).run("serve", "--http", "0")
+    assert done.returncode == 2
+    assert "ENCODING 'UTF8'" in done.stderr
+
+
+def test_retention_gets_through_long_transcripts(cluster, postgres):
+    [first] = cluster.start(1)
+    first.open_session()
+    first.close()
+    postgres.sql(f"""
+        SET search_path = {cluster.schema};
+        UPDATE sessions SET used_at = 0;
+        INSERT INTO messages (principal, session, id, role, created_at, size, text)
+        SELECT principal, id, number, 'user', 0, 1, 'x' FROM sessions, generate_series(1, 40000) number
+    """)
+    cluster.start(1)
+    eventually(lambda: postgres.sql(f"SELECT count(*) FROM {cluster.schema}.sessions") == ["0"])

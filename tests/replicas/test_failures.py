@@ -120,6 +120,21 @@ def test_a_question_that_is_asked_as_the_database_goes_away_waits_for_it(cluster
     assert b.outcome("x") == ("completed", "Ada Byron")
 
 
+def test_a_call_without_an_id_is_not_told_to_try_again_once_it_has_run(cluster):
+    [replica] = cluster.start(1)
+    replica.open_session()
+    with ThreadPoolExecutor() as pool:
+        response = pool.submit(
+            replica.agent.post, "sessions/s/calls", json={"name": "gated", "arguments": {"label": "x"}}
+        )
+        cluster.runner("x")
+        with cluster.database_away():
+            cluster.open_gate("x")
+            call = ok(response.result())
+    assert call["state"] == "running"
+    eventually(lambda: replica.agent.get(f"sessions/s/calls/{call['id']}").json().get("state") == "completed")
+
+
 def test_no_wait_for_the_database_is_endless(cluster):
     def waited(url, why):
         """The seconds until a command gives up."""
@@ -153,7 +168,7 @@ def test_no_wait_for_the_database_is_endless(cluster):
 
 
 class Relay(socketserver.ThreadingUnixStreamServer):
-    """Stands before the database's socket, and can lose the reply to a write's commit."""
+    """Stands before the database's socket, and can lose the reply to a commit, or the end of a statement."""
 
     daemon_threads = True
 
@@ -161,7 +176,7 @@ class Relay(socketserver.ThreadingUnixStreamServer):
         self.target = f"{postgres.sockets}/.s.PGSQL.{postgres.port}"
         super().__init__(f"{postgres.sockets}/.s.PGSQL.1", None)
         self.url = postgres.url().replace(f":{postgres.port}/", ":1/")
-        self.countdown = 0
+        self.countdown, self.has_stalled = 0, threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def finish_request(self, client, _):
@@ -177,6 +192,10 @@ class Relay(socketserver.ThreadingUnixStreamServer):
             server.connect(self.target)
             threading.Thread(target=pass_replies, daemon=True).start()
             while data := client.recv(65536):
+                if b"stall here" in data:
+                    server.sendall(data.partition(b"stall here")[0])
+                    self.has_stalled.set()
+                    continue
                 if b"NOTIFY" in data:
                     self.countdown -= 1
                     if self.countdown == 0:
@@ -190,6 +209,24 @@ class Relay(socketserver.ThreadingUnixStreamServer):
         self.countdown = number
         yield
         assert self.countdown <= 0, "there were not so many commits"
+
+
+def test_a_replica_that_freezes_in_the_middle_of_a_statement_is_cut_off(cluster, postgres):
+    cluster.configure('lease = "4s"')
+    [well] = cluster.start(1)
+    well.open_session()
+    with Relay(postgres) as relay, ThreadPoolExecutor() as pool:
+        cluster.callback(relay.shutdown)
+        cluster.url = relay.url
+        [stalled] = cluster.start(1)
+        response = pool.submit(
+            stalled.agent.post,
+            "sessions/s/calls",
+            json={"name": "guarded", "arguments": {"label": "stall here"}},
+        )
+        assert relay.has_stalled.wait(30)
+        assert well.call("free", "y")["state"] == "completed"
+        assert code_of(response.result()) == UNAVAILABLE
 
 
 def test_a_commit_whose_reply_is_lost_neither_loses_a_call_nor_runs_it_twice(cluster, postgres):
@@ -226,6 +263,11 @@ def test_a_commit_whose_reply_is_lost_neither_loses_a_call_nor_runs_it_twice(clu
 
         # With no id it cannot be repeated, so it must not run both from the ledger and unrecorded.
         with relay.losing(1):
-            replica.agent.post("sessions/s/calls", json={"name": "free", "arguments": {"label": "plain"}})
+            plain = {"name": "free", "arguments": {"label": "plain"}}
+            call = ok(replica.agent.post("sessions/s/calls", json=plain))
+        assert (
+            insist(lambda: replica.agent.get(f"sessions/s/calls/{call['id']}?wait=25"))["state"]
+            == "completed"
+        )
         eventually(lambda: insist(lambda: replica.agent.get("sessions/s"))["running"] == [])
         assert cluster.runs("plain") == [replica.name]

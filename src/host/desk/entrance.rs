@@ -172,12 +172,18 @@ impl Pipeline<'_> {
         let waits = call.approval.is_some() || matches!(call.target, Target::Declared { .. });
         self.stopwatch.hand_over(&own_key);
         let key = ledger.write(move |books| books.open(&call)).await;
-        let key = key.inspect_err(|_| self.stopwatch.take_back(&own_key))?;
+        let key = key.inspect_err(|error| {
+            self.stopwatch.take_back(&own_key);
+            // It may run from the ledger, so a caller that cannot repeat it safely needs its id.
+            if error.is_in_doubt() && request.id.is_none() && self.view.options.id.is_some() {
+                self.responder.send(CallEvent::Recorded(own_key.clone()));
+            }
+        })?;
         if key != own_key {
             self.stopwatch.take_back(&own_key);
             self.stopwatch.discard();
-        } else if let Some(monitor) = self.view.directory.monitor.get().filter(|_| waits) {
-            monitor.show_pending(&key, self.view.desk.clone().ending(own_key.clone()));
+        } else if let Some(monitor) = self.view.directory.monitor.get() {
+            monitor.follow(&key, waits, self.view.desk.clone().ending(own_key.clone()));
         }
         let watch = (key == own_key).then_some(watch);
         Ok(self.follow(key, watch, request).await)

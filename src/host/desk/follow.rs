@@ -53,6 +53,10 @@ impl Pipeline<'_> {
         self.cancel_with_caller(&key, async {});
         let is_new = watch.is_some();
         let mut watch = watch.unwrap_or_else(|| desk.ledger.watchers().watch(Topic::Call(key.clone())));
+        if is_new {
+            // Before the ledger can fail again.
+            self.responder.send(CallEvent::Recorded(request.id.clone().unwrap_or_else(|| key.clone())));
+        }
         let mut standing = desk.standing(&key).await?;
         if !is_new && !standing.record.state.is_final() {
             desk.remember(self.view);
@@ -63,7 +67,9 @@ impl Pipeline<'_> {
                 homecoming?;
             }
         }
-        self.responder.send(CallEvent::Recorded(standing.record.id.clone()));
+        if !is_new {
+            self.responder.send(CallEvent::Recorded(standing.record.id.clone()));
+        }
 
         let (failures, mut failed) = mailbox();
         let capabilities = request.capabilities.clone().unwrap_or_default();

@@ -44,7 +44,7 @@ pub(super) struct Desk {
     /// From now on no call is taken.
     pub(super) stopping: CancellationToken,
     /// Ends every task.
-    closed: CancellationToken,
+    pub(super) closed: CancellationToken,
     /// The tasks that hold a call, or are about to.
     keepers: TaskTracker,
     announcer: TaskTracker,

@@ -5,6 +5,7 @@ mod tally;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
@@ -14,10 +15,13 @@ use self::tally::Subject;
 pub(crate) use self::tally::{BUCKETS, Tally};
 use crate::model::names::clip;
 use crate::model::{Error, ErrorKind, Recent, lock};
+use crate::secrets::redact;
 
 const MAX_TRACES: usize = 1000;
 /// Beyond these, a recorded call's run is traced apart from its beginning.
 const MAX_HANDED: usize = 1000;
+/// Most calls that wait for nobody are running by then, and need not be looked up.
+const USUAL_START: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Outcome {
@@ -78,24 +82,37 @@ impl Monitor {
         lock(&self.0).count(&mut trace);
     }
 
-    /// Shows a handed call as pending, until it runs here or `ending` tells how it ended in the ledger.
-    pub(super) fn show_pending(
+    /// Follows a handed call until it runs here, or `ending` tells how it ended in the ledger.
+    pub(super) fn follow(
         self: &Arc<Self>,
         key: &str,
+        is_pending: bool,
         ending: impl Future<Output = Option<Result<bool, Error>>> + Send + 'static,
     ) {
         let mut state = lock(&self.0);
         let Some(mut trace) = state.take(key).and_then(|handed| handed.trace) else { return };
-        trace.pause();
-        state.count(&mut trace);
+        if is_pending {
+            trace.pause();
+            state.count(&mut trace);
+        }
         let (monitor, own_key) = (self.clone(), key.to_owned());
         let follower = tokio::spawn(async move {
+            if !is_pending {
+                tokio::time::sleep(USUAL_START).await;
+            }
             let Some(ending) = ending.await else { return };
             let mut state = lock(&monitor.0);
             if let Some(mut trace) = state.take(&own_key).and_then(|handed| handed.trace) {
                 trace.end(ending.as_ref().copied());
-                // Not counted, since it may have run on a host that counts it.
-                state.show(&mut trace);
+                use ErrorKind::{Cancelled, Denied, Expired, Unavailable};
+                let never_ran =
+                    matches!(trace.outcome, Outcome::Failed(Cancelled | Denied | Expired | Unavailable));
+                // Any other call of a server's tool is counted by the host that ran it.
+                if never_ran || trace.subject.is_none() {
+                    state.count(&mut trace)
+                } else {
+                    state.show(&mut trace)
+                }
             }
         });
         state.hand(key, Some(trace), Some(AbortOnDropHandle::new(follower)));
@@ -134,5 +151,5 @@ impl State {
 }
 
 fn brief(error: &Error) -> Arc<str> {
-    clip(error.message(), 300).into()
+    clip(&redact(error.message().to_owned()), 300).into()
 }

@@ -8,6 +8,7 @@ use crate::model::{Error, ErrorKind, Receipt};
 
 /// Rows in one go, so that other work gets its turn.
 const BATCH: i64 = 200;
+const MESSAGE_BATCH: i64 = 2000;
 const FLEETING_RETENTION: Millis = 60 * 60 * 1000;
 const MAX_NOTIFY_DELAY: Millis = 10 * 60 * 1000;
 
@@ -87,11 +88,22 @@ impl Books<'_> {
              ) RETURNING key",
             params![before, BATCH, before.max(self.now - FLEETING_RETENTION)],
         )?;
+        let unused = "SELECT principal, id FROM sessions s WHERE used_at <= ?1
+            AND NOT EXISTS (SELECT 1 FROM calls c WHERE c.principal = s.principal AND c.session = s.id)";
+        // A transcript has no bound, so it does not go in one step with its session.
+        let messages = self.rows(
+            &format!(
+                "DELETE FROM messages WHERE number IN (
+                     SELECT number FROM messages WHERE (principal, session) IN ({unused}) LIMIT ?2
+                 ) RETURNING number"
+            ),
+            params![before, MESSAGE_BATCH],
+        )?;
+        if messages.len() == MESSAGE_BATCH as usize {
+            return Ok(true);
+        }
         let sessions = self.rows(
-            "DELETE FROM sessions WHERE (principal, id) IN (
-                 SELECT principal, id FROM sessions s WHERE used_at <= ?1
-                 AND NOT EXISTS (SELECT 1 FROM calls c WHERE c.principal = s.principal AND c.session = s.id) LIMIT ?2
-             ) RETURNING id",
+            &format!("DELETE FROM sessions WHERE (principal, id) IN ({unused} LIMIT ?2) RETURNING id"),
             params![before, BATCH],
         )?;
         let turns = self.rows(

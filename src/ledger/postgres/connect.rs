@@ -153,6 +153,6 @@ pub(super) fn failure(cause: impl std::fmt::Display) -> Error {
         .with_outage(Outage::NothingDone)
 }
 
-fn mistake(what: impl std::fmt::Display) -> Error {
+pub(super) fn mistake(what: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Config, format!("`ledger` is wrong: {what}"))
 }

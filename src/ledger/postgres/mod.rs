@@ -7,7 +7,7 @@ use std::cell::Cell as Slot;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::connect::{Address, Connection, failure};
+use self::connect::{Address, Connection, failure, mistake};
 use super::store::{Access, Connect, Millis, Param, Row, Store, millis, too_new};
 use crate::config::Database;
 use crate::model::{Error, Outage};
@@ -18,11 +18,13 @@ const MIGRATIONS: &[&str] = &[concat!(include_str!("../format-1.sql"), include_s
 const POLL: Duration = Duration::from_secs(1);
 /// After a failure to connect, work is refused at once for this long.
 const RESPITE: Duration = Duration::from_millis(500);
+const USED: &str = "greatest(used + current_setting('toolbay.grown')::bigint, 0)";
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
 pub(super) struct Connector {
     address: Address,
-    lease: Duration,
+    /// A host that freezes with the lock is cut off after this, well before the others' leases lapse.
+    stall: Millis,
     last_failure: Option<(Instant, Error)>,
 }
 
@@ -45,18 +47,19 @@ impl Connector {
         wake: impl Fn(bool) -> bool + Send + 'static,
     ) -> Result<Connector, Error> {
         let address = Address::of(database)?;
-        let listened = address.clone();
-        let listener =
-            std::thread::Builder::new().name("ledger-news".into()).spawn(move || listen(&listened, wake));
+        let (listened, stall) = (address.clone(), millis(lease / 4).clamp(1000, 10_000));
+        let listener = std::thread::Builder::new()
+            .name("ledger-news".into())
+            .spawn(move || listen(&listened, stall, wake));
         listener.map_err(|error| Error::io("start the ledger's listener", error))?;
-        Ok(Connector { address, lease, last_failure: None })
+        Ok(Connector { address, stall, last_failure: None })
     }
 
     fn open(&self) -> Result<Postgres, Error> {
-        let (schema, stall) = (self.address.schema.clone(), millis(self.lease / 4).clamp(1000, 10_000));
-        // A host that freezes with the lock is cut off, well before the others' leases lapse.
+        let (schema, stall) = (self.address.schema.clone(), self.stall);
         let settings = format!(
-            "SET LOCAL search_path = {schema}; SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = '12s';
+            "SET LOCAL search_path = {schema}; SET LOCAL synchronous_commit = on; SET LOCAL toolbay.grown = 0;
+             SET LOCAL lock_timeout = '12s'; SET LOCAL statement_timeout = '14s';
              SET LOCAL idle_in_transaction_session_timeout = {stall}; SET LOCAL tcp_user_timeout = {stall}"
         );
         let mut store = Postgres {
@@ -67,6 +70,12 @@ impl Connector {
             now: 0.into(),
             access: Access::Read.into(),
         };
+        if store.number("SELECT count(*) AS value WHERE getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')")? == 0
+        {
+            return Err(
+                mistake("its database cannot hold all text").with_hint("create one with ENCODING 'UTF8'")
+            );
+        }
         store.migrate(MIGRATIONS)?;
         store.connected_at = store.number(&format!("SELECT {NOW} AS value"))?;
         Ok(store)
@@ -89,13 +98,24 @@ impl Connect for Connector {
 }
 
 /// `wake` is told whether there is news, and says whether anyone is left to hear it.
-fn listen(address: &Address, wake: impl Fn(bool) -> bool) {
+fn listen(address: &Address, stall: Millis, wake: impl Fn(bool) -> bool) {
+    // The database has no timeout for a host that freezes in the middle of a message, so the others cut it off.
+    let look = format!(
+        "LISTEN {schema};
+         SELECT pg_terminate_backend(holder.pid) FROM pg_stat_activity waiter, pg_stat_activity holder
+         WHERE waiter.wait_event_type = 'Lock' AND strpos(waiter.query, 'search_path = {schema};') > 0
+         AND holder.state = 'active' AND holder.wait_event_type = 'Client'
+         AND holder.application_name = waiter.application_name
+         AND holder.state_change < clock_timestamp() - interval '{stall} ms'
+         AND holder.pid = ANY (pg_blocking_pids(waiter.pid))",
+        schema = address.schema
+    );
     while wake(false) {
         // The clerk reports a database that is away.
-        if let Ok(connection) = address.connect()
-            && connection.script(&format!("LISTEN {}", address.schema)).is_ok()
-        {
-            while wake(connection.hears(POLL)) && !connection.client.is_closed() {}
+        if let Ok(connection) = address.connect() {
+            while connection.script(&look).is_ok() && wake(false) {
+                while connection.hears(POLL) && wake(true) {}
+            }
         }
         std::thread::sleep(POLL);
     }
@@ -170,7 +190,7 @@ impl Store for Postgres {
             Access::Read => self.connection.script("SELECT; COMMIT"),
             Access::Write => self
                 .connection
-                .script(&format!("NOTIFY {}; COMMIT", self.schema))
+                .script(&format!("UPDATE format SET used = {USED}; NOTIFY {}; COMMIT", self.schema))
                 .map_err(|error| error.with_outage(Outage::InDoubt)),
         }
     }
@@ -202,7 +222,7 @@ impl Store for Postgres {
     }
 
     fn size(&self) -> Result<u64, Error> {
-        self.number("SELECT used AS value FROM format").map(i64::unsigned_abs)
+        self.number(&format!("SELECT {USED} AS value FROM format")).map(i64::unsigned_abs)
     }
 
     /// A host that has lost its connection may still be running its calls.

@@ -10,12 +10,15 @@ CREATE TRIGGER journal_goes_only_with_its_call BEFORE UPDATE OR DELETE ON journa
 FOR EACH ROW EXECUTE FUNCTION refuse_change();
 
 -- A table's files do not shrink when rows go, so the bytes in use are counted here, with 200 for a row's overhead.
+-- A transaction adds them up in a setting, and to this column once: many updates of one row take quadratic time.
 ALTER TABLE format ADD used BIGINT NOT NULL DEFAULT 0;
 
-CREATE FUNCTION count_bytes() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+CREATE FUNCTION count_bytes() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE format SET used = used + coalesce(octet_length(NEW::text) + 200, 0)
-        - coalesce(octet_length(OLD::text) + 200, 0);
+    PERFORM set_config('toolbay.grown', (
+        coalesce(nullif(current_setting('toolbay.grown', true), '')::bigint, 0)
+        + coalesce(octet_length(NEW::text) + 200, 0) - coalesce(octet_length(OLD::text) + 200, 0)
+    )::text, true);
     RETURN NULL;
 END $$;
 

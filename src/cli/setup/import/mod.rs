@@ -1,7 +1,6 @@
 //! `toolbay init --from`: a toolbay.toml that runs a client's servers.
 
 mod evidence;
-mod label;
 mod layout;
 mod secrecy;
 mod table;

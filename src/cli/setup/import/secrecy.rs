@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::label::{self, ends_in, has_word, names_a_path, names_a_secret};
 use crate::cli::setup::template::UNKNOWN;
 use crate::cli::setup::url::Url;
+use crate::config::label::{self, ends_in, has_word, names_a_path, names_a_secret};
 use crate::model::names::is_plain;
 
 const TOKEN_PREFIXES: &str = "sk- sk_ pk_ rk_ ghp_ gho_ ghs_ ghu_ github_pat_ glpat- xox xapp- AKIA ASIA AIza eyJ \

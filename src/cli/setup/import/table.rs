@@ -7,7 +7,6 @@ use toml_edit::Key;
 
 use super::SECRETS;
 use super::evidence::{self, Grant, relative_to};
-use super::label::names_a_secret;
 use super::layout::{comment, list, one_line, string, wrap};
 use super::secrecy::{Place, assignment};
 use super::vault::Vault;
@@ -17,6 +16,7 @@ use crate::cli::setup::entry::{Entry, Server, resolve, texts};
 use crate::cli::setup::template::{self, escape, variable_name};
 use crate::cli::setup::{real, shown};
 use crate::config::Launch;
+use crate::config::label::names_a_secret;
 use crate::config::tree::{Field, Node, Value};
 use crate::model::Error;
 

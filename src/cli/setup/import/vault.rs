@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::label::names_a_secret;
 use super::secrecy::Place;
 use crate::cli::setup::entry::{Entry, texts};
 use crate::cli::setup::template::{self, Piece, UNKNOWN, escape, reference, variable_name};
 use crate::config::env_file;
+use crate::config::label::names_a_secret;
 use crate::model::names::is_plain;
 
 /// Anything shorter, such as the password `postgres`, would be found in ordinary words.
