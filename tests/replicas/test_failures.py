@@ -179,6 +179,10 @@ class Relay(socketserver.ThreadingUnixStreamServer):
         self.countdown, self.has_stalled = 0, threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
+    def server_close(self):
+        super().server_close()
+        os.unlink(self.server_address)
+
     def finish_request(self, client, _):
         is_doomed = threading.Event()
 
