@@ -12,6 +12,7 @@ mod embedding;
 mod http;
 mod installs;
 mod ledger;
+mod manual;
 mod mcp_servers;
 mod operating;
 mod pauses;
