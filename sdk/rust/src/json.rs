@@ -41,16 +41,18 @@ pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// As serde_json would, but it copies the stretches that need no escape a block at a time.
+/// As serde_json would, but it copies the stretches that need no escape whole, and finds them a block at a time.
 pub(crate) fn write_string(json: &mut Vec<u8>, text: &str) {
     let needs_escape = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < b' ');
     json.push(b'"');
-    for block in text.as_bytes().chunks(32) {
+    let (text, mut copied) = (text.as_bytes(), 0);
+    for (start, block) in (0..).step_by(32).zip(text.chunks(32)) {
         // With no early exit, this is a few vector instructions.
         if !block.iter().fold(false, |found, &byte| found | needs_escape(byte)) {
-            json.extend_from_slice(block);
             continue;
         }
+        json.extend_from_slice(&text[copied..start]);
+        copied = start + block.len();
         for &byte in block {
             match byte {
                 b'"' | b'\\' => json.extend_from_slice(&[b'\\', byte]),
@@ -62,6 +64,7 @@ pub(crate) fn write_string(json: &mut Vec<u8>, text: &str) {
             }
         }
     }
+    json.extend_from_slice(&text[copied..]);
     json.push(b'"');
 }
 
