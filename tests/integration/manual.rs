@@ -81,9 +81,9 @@ fn every_config_loads() {
 
 #[test]
 fn every_command_flag_and_route_is_in_it() {
-    let (manual, empty) = (whole(), folder(&[("toolbay.toml", "")]));
+    let (manual, project) = (whole(), folder(&[("toolbay.toml", "commands.yes.exec = [\"true\"]")]));
     let help = |args: &[&str]| {
-        String::from_utf8(finish(toolbay(empty.path(), &[args, &["-h"]].concat()).spawn().unwrap()).stdout)
+        String::from_utf8(finish(toolbay(project.path(), &[args, &["-h"]].concat()).spawn().unwrap()).stdout)
             .unwrap()
     };
     let overview = help(&[]);
@@ -91,12 +91,12 @@ fn every_command_flag_and_route_is_in_it() {
         overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let mut names = Vec::new();
     for command in listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help") {
-        names.push(format!(" {command} "));
+        names.push(format!("toolbay {command}"));
         let help = help(&[command]);
         let flags = help.lines().filter_map(|line| line.trim().strip_prefix('-'));
         names.extend(flags.map(|line| format!("-{}", line.split([' ', ',']).next().unwrap())));
     }
-    let host = Served::start(empty.path(), &["--no-auth"]);
+    let host = Served::start(project.path(), &["--no-auth"]);
     for path in host.client().send("GET /v1/openapi.json", "").reply()["paths"].as_object().unwrap().keys() {
         names.push(
             path.split('/')
@@ -118,7 +118,7 @@ fn every_link_leads_somewhere() {
     };
     let mut broken = Vec::new();
     for (page, text) in pages() {
-        let prose: String = text.split("```").step_by(2).collect();
+        let prose: String = text.split('`').step_by(2).collect();
         for link in prose.split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
             let (file, section) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
