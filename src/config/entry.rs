@@ -121,7 +121,9 @@ pub(crate) fn split_command(field: Field<'_>) -> Option<Vec<String>> {
 
 pub(super) fn variable_name<'a>(variable: Field<'a>) -> Result<&'a str, Error> {
     if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
-        return Err(variable.error(format!("{:?} cannot be a variable's name", variable.key)));
+        // What follows a `=` may be a secret.
+        let shown = variable.key.split_inclusive('=').next().unwrap_or_default();
+        return Err(variable.error(format!("{shown:?} cannot be a variable's name")));
     }
     Ok(variable.key)
 }

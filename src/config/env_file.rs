@@ -63,8 +63,15 @@ fn variable(line: &str) -> Option<(String, String)> {
     let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
     let (name, value) = (name.trim(), value.trim());
     let escaped = serde_json::Deserializer::from_str(value).into_iter::<String>().next().and_then(Result::ok);
-    let quoted =
-        ['"', '\''].into_iter().find_map(|quote| Some(value.strip_prefix(quote)?.rsplit_once(quote)?.0));
+    let quoted = ['"', '\''].into_iter().find_map(|quote| {
+        let rest = value.strip_prefix(quote)?;
+        // A comment may have quotes of its own.
+        let is_escaped = |at: usize| quote == '"' && (at - rest[..at].trim_end_matches('\\').len()) % 2 == 1;
+        let is_last = |&at: &usize| {
+            !is_escaped(at) && rest[at + 1..].starts_with(' ') && rest[at + 1..].trim_start().starts_with('#')
+        };
+        Some(&rest[..rest.match_indices(quote).map(|(at, _)| at).find(is_last).or(rest.rfind(quote))?])
+    });
     let bare = value.split(" #").next().unwrap_or(value).trim_end();
     // A quote that is not escaped, as in "{"a": 1}", ends no string.
     let escaped = escaped.filter(|_| quoted.is_some_and(|text| !text.replace("\\\"", "").contains('"')));
@@ -93,6 +100,8 @@ mod tests {
             (r"A='b\n#' # c", r"b\n#"),
             (r#"A="b\n\"c\"" # d"#, "b\n\"c\""),
             (r#"A="{"b": 1}""#, r#"{"b": 1}"#),
+            ("A='x' # it's", "x"),
+            (r#"A="y" # the "old" one"#, "y"),
             (r#"A="\d""#, r"\d"),
         ] {
             assert_eq!(variable(line), Some(("A".into(), value.into())));

@@ -23,12 +23,10 @@ pub(crate) fn ends_in(label: &str, among: &str) -> bool {
 }
 
 pub(crate) fn names_a_secret(label: &str) -> bool {
-    const ENDINGS: &str = "token secret secrets password passwd passphrase key credential credentials cookie";
+    const ENDINGS: &str =
+        "token secret secrets password passwd passphrase key credential credentials cookie pass auth";
     words(label).iter().any(|word| ENDINGS.split(' ').any(|ending| word.ends_with(ending)))
-        || has_word(
-            label,
-            "keys pass pwd pw pin otp pat auth authorization bearer jwt creds signature webhook",
-        )
+        || has_word(label, "keys pwd pw pin otp pat authorization bearer jwt creds signature webhook")
 }
 
 pub(crate) fn names_a_path(label: &str) -> bool {

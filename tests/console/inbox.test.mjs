@@ -97,5 +97,8 @@ test("receipts past the first page are reached", async ({ project, open }) => {
   await sees(receipt(page), '"last"');
   await press(page, "Approve");
   assert.equal((await host.outcome(last)).state, "completed");
+  await page.getByRole("button", { name: "Next", exact: true }).waitFor();
+  assert.equal(await page.getByRole("button", { name: "Approve" }).count(), 0);
+  await press(page, "Next");
   await sees(receipt(page), "filler");
 });

@@ -24,7 +24,7 @@ run = "watched.py"
 prefix = ""
 stop_timeout = "100ms"
 approve = ["pay"]
-env = { SERVICE_KEY = "sk-very-secret", DATABASE = "postgres://u:hunter2%21%21@db/x", COLOUR = "aquamarine" }
+env = { SSHPASS = "sk-very-secret", DATABASE = "postgres://u:hunter2%21%21@db/x", COLOUR = "aquamarine" }
 sandbox = { write = ["out"], memory = "512MiB" }
 
 [servers.two]

@@ -413,6 +413,63 @@ fn grants_go_no_further_than_the_evidence() {
 }
 
 #[test]
+fn nothing_is_granted_that_a_server_is_to_avoid_or_that_cannot_be_judged() {
+    let home = Home::new();
+    let [notes, code, detour] =
+        ["notes", "code", "nope/.."].map(|name| home.path(name).display().to_string());
+    let servers = json!({
+        "detour": probe(&["--log-dir", &detour], json!({})),
+        "shunned": probe(&["--exclude", &notes, &code], json!({ "BLOCKED_URL": "https://evil.example.com" })),
+        "keyed": probe(&[], json!({ "HOOK": format!("https://{SECRET}0123456789abcdef.example.com") })),
+        "reader": probe(&["--read-only", "--db-path", &notes], json!({})),
+        "logins": probe(
+            &["--user", &format!("bob:{SECRET}"), "--dsn", &format!("bob/{SECRET}@db"), "--password", &format!("--{SECRET}")],
+            json!({}),
+        ),
+        "malformed": probe(&[], json!({ format!("TOKEN={SECRET}"): "x" })),
+    });
+    home.write(CURSOR, json!({ "mcpServers": servers }).to_string());
+    home.run("init --from cursor");
+    let config = home.config();
+    let granted: Vec<_> = config.lines().filter(|line| line.starts_with("sandbox.")).collect();
+    assert!(
+        matches!(granted[..], [line] if line.starts_with(r#"sandbox.read = ["[HOME]/notes"]"#)),
+        "{config}"
+    );
+    assert!(!config.contains(SECRET), "{config}");
+}
+
+#[test]
+fn replace_keeps_an_entry_whose_restrictions_the_copy_lacks() {
+    let mut servers = json!({ "asks": probe(&[], json!({})), "denies": probe(&[], json!({})) });
+    servers["denies"]["sandbox"] = json!({ "network": { "deniedDomains": ["a.example.com"] } });
+    let home = Home::with_servers(servers.clone());
+    home.run("init --from cursor");
+    servers["asks"]["approve"] = json!(["*"]);
+    servers["toolbay-docs"] = json!({ "url": "https://docs.example.com/mcp" });
+    home.write("project/editor.json", json!({ "mcpServers": servers }).to_string());
+    let said = home.run("install cursor --replace --file editor.json");
+    assert_has(
+        &said,
+        &["asks: it differs", "denies: it has rules", "toolbay-docs: it is remote", "/toolbay/backups"],
+    );
+    assert_eq!(home.names("project/editor.json"), ["asks", "denies", "toolbay", "toolbay-docs"]);
+}
+
+#[test]
+fn an_entrys_own_flags_outlast_a_new_state_folder() {
+    let entry =
+        json!({ "command": "toolbay", "args": ["serve", "toolbay.toml", "--state", "old", "--watch"] });
+    let home = Home::with_config().with(CURSOR, json!({ "mcpServers": { "toolbay": entry } }).to_string());
+    home.run("install cursor --state new");
+    let (source, state) = (home.path("project/toolbay.toml"), home.path("project/new"));
+    assert_eq!(
+        home.servers(CURSOR)["toolbay"]["args"],
+        json!(["serve", source, "--state", state, "--watch"])
+    );
+}
+
+#[test]
 fn containers_and_browsers_stay_sandboxed_and_in_the_client_until_their_user_decides() {
     let home = Home::with_servers(json!({
         "box": { "command": "docker", "args": ["run", "-v", "~/notes", "image"] },
@@ -503,10 +560,11 @@ fn a_projects_file_keeps_its_folder_wherever_the_import_goes() {
     assert_has(&home.run(install), &["a: toolbay's copy lacks a variable"]);
 
     home.change("project/.env.toolbay", "# INPUT_API_KEY=", "INPUT_API_KEY=typed");
-    home.change("project/toolbay.toml", "approve = ", "# ");
+    home.change("project/toolbay.toml", "approve = ", "#approve = ");
     let seen = home.look("a");
     assert_eq!(seen["argv"], json!([home.path("code/data"), "Key:${KEY}"]));
     assert_eq!((&seen["env"]["KEY"], &seen["env"]["FROM_FILE"]), (&json!("typed"), &json!(SECRET)));
+    home.change("project/toolbay.toml", "#approve = ", "approve = ");
     assert_has(&home.run(install), &["Removed `a`", "kept as ~/.local/state/toolbay/backups"]);
     assert_eq!(fs::read_dir(home.path("code/.vscode")).unwrap().count(), 1);
 }

@@ -8,6 +8,7 @@ use super::clients::Scope;
 use super::dialect::{self, Translation};
 use super::real;
 use super::template::UNKNOWN;
+use crate::config::label::has_word;
 use crate::config::tree::{Document, Field, Node, Value};
 use crate::config::{Launch, ServerConfig, client, vars};
 use crate::model::Error;
@@ -38,7 +39,7 @@ impl Entry {
     pub(super) fn read(file: &ClientFile, list: &[&str], table: Field<'_>) -> Entry {
         let words =
             ["command", "args"].iter().filter_map(|key| table.get(key)).flat_map(|field| field.items());
-        let is_shared_host = table.key.starts_with("toolbay") && table.get("url").is_some();
+        let is_shared_host = table.get("url").is_some_and(|url| names_toolbay(table, url));
         let is_disabled = client::is_disabled(table);
         Entry {
             name: table.key.to_owned(),
@@ -95,7 +96,13 @@ impl Server {
         Ok(Server { table, translation, config, needs_its_folder })
     }
 
-    /// Whether `served` runs the same thing, and hides the tools that this hides. Its grants are its own affair.
+    /// Whether the client holds it to a rule that a toolbay.toml cannot state.
+    pub(super) fn has_clients_rules(&self) -> bool {
+        let is_rule = |key: &String| key == "tools" || has_word(key, "deny denied approval");
+        self.translation.dropped.iter().any(is_rule)
+    }
+
+    /// Whether `served` runs the same thing, and hides or guards the tools that this does. Its grants are its own affair.
     pub(super) fn is_same_as(&self, served: &ServerConfig) -> bool {
         let own = &self.config;
         let map = |pairs: &[(String, String)]| pairs.iter().cloned().collect::<BTreeMap<_, _>>();
@@ -108,12 +115,22 @@ impl Server {
             && map(&own.headers) == map(&served.headers)
             && (!self.needs_its_folder || folder(own) == folder(served))
             && covers(&served.exclude, &own.exclude)
+            && covers(&served.approve, &own.approve)
             && own
                 .include
                 .as_ref()
                 .is_none_or(|own| served.include.as_ref().is_some_and(|some| covers(own, some)))
             && passed_on(own).zip(passed_on(served)).is_none_or(|(own, served)| covers(&served, &own))
     }
+}
+
+/// Whether an entry with a URL is one that `install --url` could have written.
+fn names_toolbay(table: Field<'_>, url: Field<'_>) -> bool {
+    let is_local = |url: &str| ["//localhost", "//127.", "//[::1]"].iter().any(|host| url.contains(host));
+    let has_our_token = texts(table.node).iter().any(|text| text.contains("TOOLBAY_TOKEN"));
+    table.key == "toolbay"
+        || has_our_token
+        || (table.key.starts_with("toolbay") && url.text().is_ok_and(is_local))
 }
 
 /// Every string in a tree.

@@ -24,6 +24,7 @@ export class Inbox {
   /** @type {WeakMap<Receipt, HTMLElement>} */
   #clocks = new WeakMap();
   #page = 1;
+  #isTurning = false;
   /** @type {Picker<Receipt>} */
   #picker = new Picker({
     label: "Waiting calls",
@@ -93,7 +94,9 @@ export class Inbox {
     if (page !== this.#page) {
       this.#page = page;
       this.#picker.element.scrollTop = 0;
-      this.#card = undefined;
+      // A page that has run empty turns back by itself, which must not bring up another receipt.
+      if (this.#isTurning) this.#card = undefined;
+      this.#isTurning = false;
     }
     const card = this.#card;
     if (card && !receipts.some((receipt) => receipt.id === card.receipt.id)) card.withdraw();
@@ -109,7 +112,9 @@ export class Inbox {
 
   /** @param {1 | -1} step */
   #turn(step) {
-    if (step > 0 ? pending.hasNext : pending.page > 1) pending.turn(step);
+    if (step > 0 ? !pending.hasNext : pending.page === 1) return;
+    this.#isTurning = true;
+    pending.turn(step);
   }
 
   /** @param {Receipt | undefined} receipt */

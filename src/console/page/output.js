@@ -121,6 +121,8 @@ export class Output {
   /** @param {Refusal} refusal */
   refuse({ status, message }) {
     if (status === 0) this.stop("bad", "No answer", `${message} The request may still have reached it.`);
+    else if (status >= 500)
+      this.stop("bad", "Unknown", message, "The host failed, and the call may have run");
     else this.stop("bad", "Refused", message, "The host refused the request");
   }
 

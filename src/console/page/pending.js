@@ -46,6 +46,8 @@ export function receiptFrom(json) {
 class Pending {
   /** @type {Receipt[] | undefined} Those of the page. */
   receipts;
+  /** The one that they are of, counted from 1. */
+  page = 1;
   /** How many wait in all, as far as the first page tells. Empty if none does. */
   tally = "";
   /** Why the latest poll failed, if it did. */
@@ -61,11 +63,6 @@ class Pending {
   start() {
     this.refresh = poll(() => this.#ask());
     host.nextStatus().then(this.refresh);
-  }
-
-  /** Counts from 1. */
-  get page() {
-    return this.#cursors.length + 1;
   }
 
   get hasNext() {
@@ -105,6 +102,7 @@ class Pending {
       const receipts = listed.map((json) => known.get(json.getString("id") ?? "") ?? receiptFrom(json));
       if (receipts.length === 0 && cursors.length > 0) return this.turn(-1);
       this.receipts = receipts;
+      this.page = cursors.length + 1;
       this.#next = page.getString("next");
       this.#text = page.text;
       if (cursors.length === 0)

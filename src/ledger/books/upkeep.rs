@@ -94,7 +94,7 @@ impl Books<'_> {
         let messages = self.rows(
             &format!(
                 "DELETE FROM messages WHERE number IN (
-                     SELECT number FROM messages WHERE (principal, session) IN ({unused}) LIMIT ?2
+                     SELECT number FROM messages WHERE (principal, session) IN ({unused}) ORDER BY number LIMIT ?2
                  ) RETURNING number"
             ),
             params![before, MESSAGE_BATCH],

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use super::secrecy::{Place, assignment};
+use super::secrecy::{Place, assignment, looks_random};
 use crate::cli::setup::client_file::ClientFile;
 use crate::cli::setup::template::UNKNOWN;
 use crate::cli::setup::url::Url;
@@ -29,6 +29,9 @@ const INSTALLERS_FLAGS: [&str; 8] = [
 const PROVIDED: [&str; 6] = ["/usr", "/bin", "/lib", "/dev", "/proc", "/sys"];
 const WRITTEN: &str =
     "out output outputs write writable cache log logs memory store storage db database sqlite downloads";
+/// The beginnings of words that mark what a server is to stay away from.
+const SHUNNED: [&str; 9] =
+    ["exclu", "deny", "denied", "block", "blacklist", "ignor", "forbid", "disallow", "skip"];
 const PORTS: [(&str, u16); 9] = [
     ("postgres postgresql pg pghost", 5432),
     ("mysql mariadb", 3306),
@@ -62,6 +65,7 @@ pub(super) struct Grant {
 pub(super) struct Evidence<'a> {
     file: &'a ClientFile,
     server: &'a ServerConfig,
+    is_read_only: bool,
     pub(super) grants: Vec<Grant>,
     /// What was seen and not granted, and why.
     pub(super) notes: Vec<String>,
@@ -72,6 +76,10 @@ pub(super) fn clues_in_command(words: &[String]) -> Vec<Clue> {
     let file_server = words.iter().position(|word| label::ends_in(word, "filesystem"));
     let clue = |(at, pair): (usize, &[String])| {
         let flag = Some(&*pair[0]).filter(|word| word.starts_with('-') && !word.contains('='));
+        // Such a flag may take several values.
+        let last_flag = words[..=at].iter().rfind(|word| word.starts_with('-'));
+        let flag =
+            flag.or(last_flag.map(String::as_str).filter(|word| !word.contains('=') && is_shunned(word)));
         let (label, value) = assignment(&pair[1]).unwrap_or((flag.unwrap_or_default(), &pair[1]));
         let is_last = at > 0 && at + 2 == words.len();
         let follows_file_server = file_server.is_some_and(|server| server <= at);
@@ -99,8 +107,13 @@ pub(super) fn clues_in_env(env: &[(String, String)]) -> Vec<Clue> {
 
 /// Paths are as a toolbay.toml in the file's destination would name them.
 pub(super) fn weigh<'a>(file: &'a ClientFile, server: &'a ServerConfig, clues: &[Clue]) -> Evidence<'a> {
-    let mut evidence = Evidence { file, server, grants: Vec::new(), notes: Vec::new() };
-    for clue in clues {
+    let says_read_only = |text: &str| label::words(text).concat().ends_with("readonly");
+    let is_read_only = clues.iter().any(|clue| match &*clue.value {
+        "false" | "0" => false,
+        value => says_read_only(&clue.label) || (value.starts_with('-') && says_read_only(value)),
+    });
+    let mut evidence = Evidence { file, server, is_read_only, grants: Vec::new(), notes: Vec::new() };
+    for clue in clues.iter().filter(|clue| !is_shunned(&clue.label)) {
         if clue.value.contains("://") {
             let words =
                 clue.value.split([' ', '"', '\'']).map(|word| assignment(word).map_or(word, |pair| pair.1));
@@ -116,6 +129,10 @@ pub(super) fn weigh<'a>(file: &'a ClientFile, server: &'a ServerConfig, clues: &
         }
     }
     evidence
+}
+
+fn is_shunned(label: &str) -> bool {
+    label::words(label).iter().any(|word| SHUNNED.iter().any(|start| word.starts_with(start)))
 }
 
 fn usual_port(name: &str) -> Option<u16> {
@@ -165,7 +182,9 @@ impl Evidence<'_> {
             }
             Target::Name(_) => false,
         };
-        if is_special {
+        if looks_random(&host.to_string()) {
+            self.note(clue, "names a host that looks like a secret; grant it with a variable");
+        } else if is_special {
             self.note(clue, "names a link-local or unspecified address, which is not granted");
         } else {
             self.grant("net", grant, clue);
@@ -188,16 +207,19 @@ impl Evidence<'_> {
             path.extension().is_some_and(|kind| has_word(&kind.to_string_lossy(), "db sqlite sqlite3"));
         let is_written = (is_database || has_word(&clue.label, WRITTEN))
             && !has_word(&clue.label, "no config settings read readonly cert ca")
-            && !names_a_secret(&clue.label);
+            && !names_a_secret(&clue.label)
+            && !self.is_read_only;
         let name = relative_to(destination, &path);
 
         let Ok(found) = path.metadata() else {
             // It may be no path at all, but a token that starts with a slash.
             let is_public = Place::Argument(&clue.label).secrets_in(value).is_empty();
             let is_path = value.starts_with('/') || value.starts_with("./") || is_database;
+            // Where `..` leads cannot be told until the folders before it are there.
+            let is_direct = !path.components().any(|part| part == Component::ParentDir);
             return match (
                 is_path && is_public,
-                is_written && names_a_path(&clue.label) && path.extension().is_none(),
+                is_written && is_direct && names_a_path(&clue.label) && path.extension().is_none(),
             ) {
                 (true, true) => self.grant("write", name, clue),
                 (true, false) => {

@@ -36,10 +36,7 @@ impl Place<'_> {
             Place::Variable(name) => in_variable(name, text),
             Place::Header(name) => in_header(name, text),
             Place::Argument(flag) => in_argument(flag, text),
-            Place::Url => match Url::split(text) {
-                Some(url) if !looks_random(url.part(&url.authority)) => in_url(text, &url),
-                _ => all(text),
-            },
+            Place::Url => Url::split(text).map_or_else(|| all(text), |url| in_url(text, &url)),
             Place::Secret => all(text),
         }
     }
@@ -87,7 +84,11 @@ fn in_argument(flag: &str, text: &str) -> Ranges {
         Some((name, value)) if name.starts_with('-') && !names_a_secret(flag) => {
             in_tail(text, value, |value| in_value(name, value))
         }
-        None if text.starts_with("--") && !text.contains([' ', '=', ':']) && !looks_random(text) => {
+        None if text.starts_with("--")
+            && !text.contains([' ', '=', ':'])
+            && !looks_random(text)
+            && !ends_in(flag, "password passwd") =>
+        {
             Vec::new()
         }
         // As MySQL's clients take a password. Go's flags, such as -port, are words.
@@ -115,7 +116,7 @@ fn in_value(flag: &str, text: &str) -> Ranges {
         (_, Some((name, value))) if names_a_secret(name) || !name.contains(char::is_lowercase) => {
             in_tail(text, value, |value| in_variable(name, value))
         }
-        _ if may_be_secret || holds_a_secret(text) => all(text),
+        _ if may_be_secret || (flag == "--user" && text.contains(':')) || holds_a_secret(text) => all(text),
         _ if names_a_secret(text) && !text.starts_with(['-', '@']) && !has_word(text, "mcp server") => {
             all(text)
         }
@@ -127,6 +128,7 @@ fn in_url(text: &str, url: &Url<'_>) -> Ranges {
     let authority = url.part(&url.authority);
     // Such as JDBC's, with its settings after semicolons.
     if authority.contains([';', '='])
+        || looks_random(authority)
         || (url.hosts().count() == 0 && !authority.is_empty() && !authority.contains(UNKNOWN))
     {
         return all(text);
@@ -177,7 +179,12 @@ fn is_word(text: &str) -> bool {
 /// For text with a structure of its own: a script, JSON, a connection string.
 fn holds_a_secret(text: &str) -> bool {
     let has_parts = text.contains([' ', '=', '"']) || text.contains(": ");
-    let has_login = text.split_once('@').is_some_and(|(before, _)| before.contains(':'));
+    let has_login = text.split_once('@').is_some_and(|(before, _)| {
+        before.contains(':')
+            || before.split_once('/').is_some_and(|(user, password)| {
+                is_plain(user) && !password.is_empty() && !password.contains('/')
+            })
+    });
     let has_url_with_secret = text
         .split([' ', '"', '\'', '='])
         .any(|word| word.contains("://") && Url::split(word).is_none_or(|url| has_more_than_a_place(&url)));
@@ -188,7 +195,7 @@ fn has_more_than_a_place(url: &Url<'_>) -> bool {
     url.user.is_some() || !url.query.is_empty() || !url.part(&url.path).split('/').all(is_word)
 }
 
-fn looks_random(text: &str) -> bool {
+pub(super) fn looks_random(text: &str) -> bool {
     let has = |word: &str, kind: fn(&u8) -> bool| word.bytes().any(|byte| kind(&byte));
     let is_mixed = |word: &str| has(word, u8::is_ascii_uppercase) && has(word, u8::is_ascii_lowercase);
     let is_token = |word: &str| {

@@ -26,18 +26,9 @@ pub(super) fn entry(args: &Install, served: &Served, existing: Option<Field<'_>>
     }
     wanted.set(&["command"], Setting::Text(word(&program()?)?));
 
-    let mut argv = vec!["serve".to_owned(), word(&served.path)?];
-    if let Some(state) = &args.state {
-        argv.extend(["--state".to_owned(), word(&real(state))?]);
-    }
-    // Flags that the user has added, such as --watch, stay.
     let old = existing.and_then(|entry| entry.get("args")?.texts().ok()).unwrap_or_default();
-    if old.first() != Some(&"serve") || !argv.iter().all(|word| old.contains(&word.as_str())) {
-        if !old.is_empty() && !old.contains(&argv[1].as_str()) {
-            wanted.advice.push(
-                "The entry served something else before. To have both, give each its own --name.".to_owned(),
-            );
-        }
+    let argv = arguments(args, served, &old, &mut wanted.advice)?;
+    if argv != old {
         wanted.set(&["args"], Setting::List(argv));
     }
 
@@ -57,6 +48,31 @@ pub(super) fn entry(args: &Install, served: &Served, existing: Option<Field<'_>>
         allow_time(existing, &mut wanted);
     }
     Ok(wanted)
+}
+
+/// Flags that the user has added, such as --watch, stay as long as the source does.
+fn arguments(
+    args: &Install,
+    served: &Served,
+    old: &[&str],
+    advice: &mut Vec<String>,
+) -> Result<Vec<String>, Error> {
+    let mut argv: Vec<String> = old.iter().map(|word| word.to_string()).collect();
+    let source = old.iter().position(|word| real(word.as_ref()) == real(&served.path));
+    match source.filter(|_| old.first() == Some(&"serve")) {
+        Some(at) => argv[at] = word(&served.path)?,
+        None => {
+            let replaced = "The entry served something else before. To have both, give each its own --name.";
+            advice.extend((!old.is_empty()).then(|| replaced.to_owned()));
+            argv = vec!["serve".to_owned(), word(&served.path)?];
+        }
+    }
+    if let Some(state) = &args.state {
+        argv.retain(|word| !word.starts_with("--state="));
+        let at = argv.iter().position(|word| word == "--state").unwrap_or(argv.len());
+        argv.splice(at..argv.len().min(at + 2), ["--state".to_owned(), word(&real(state))?]);
+    }
+    Ok(argv)
 }
 
 /// Has the client hand over the variables that the config uses, by name only.

@@ -6,7 +6,7 @@ use super::Install;
 use super::served::Served;
 use crate::cli::check::heavy_needs;
 use crate::cli::setup::client_file::{self, ClientFile, Syntax};
-use crate::cli::setup::entry::Entry;
+use crate::cli::setup::entry::{Entry, Server};
 use crate::cli::setup::{real, shown};
 use crate::cli::stderr;
 use crate::config::Launch;
@@ -83,6 +83,9 @@ fn why_it_stays(entry: &Entry, served: Option<&Served>) -> Option<String> {
         None if namesakes.is_empty() && is_remote => "it is remote, and was not imported",
         None if namesakes.is_empty() => "it was not imported",
         None => "it differs from toolbay's server of that name",
+        Some(_) if entry.server.as_ref().is_ok_and(Server::has_clients_rules) => {
+            "it has rules that toolbay's copy lacks; restate them there, then remove it yourself"
+        }
         Some(server) if server.defect.is_some() => {
             "toolbay's copy lacks a variable or a file; see `toolbay check`"
         }

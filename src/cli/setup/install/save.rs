@@ -73,7 +73,7 @@ fn back_up(file: &ClientFile, bytes: &[u8]) -> Result<PathBuf, Error> {
     let name = file.document.path.file_name().unwrap_or_default();
     let path = real(&Path::new(".").join(&file.document.path).with_file_name("")).join(name);
     let stem = match (file.scope, state_root()) {
-        (Scope::Project(_), Some(state)) => {
+        (Scope::Project(_) | Scope::Unknown, Some(state)) => {
             state.join("backups").join(path.strip_prefix("/").unwrap_or(&path))
         }
         _ => path.clone(),
