@@ -223,7 +223,10 @@ class Http(Host):
 
     def ask(self, path, body=None, **headers):
         self._kept = self._kept or self.connect()
-        return self._kept.request(path, body, **headers).response()
+        response = self._kept.request(path, body, **headers).response()
+        if response.headers.get("connection") == "close":
+            self._kept = None
+        return response
 
     def session(self, name="s", **more):
         """The path of a new session of the API."""
