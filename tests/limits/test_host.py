@@ -41,6 +41,16 @@ def test_unread_stderr(rig, count, size):
     assert kept_lines(rig, 256, 32 * KIB - 32) == size // (32 * KIB) + 1
 
 
+@row("A client's file, for `init --from` and `install`", memory=512, heavy=True)
+def test_clients_file(rig, size):
+    def imported(length):
+        (rig.folder / "mcp.json").write_text('{"mcpServers":{"a":{"command":"true"}}}'.ljust(length))
+        return rig.run("init", "--from", "mcp.json")
+
+    assert "over the limit of 64 MiB" in imported(size + 1).stderr
+    assert imported(size).returncode == 0
+
+
 @row("A config file", memory=256)
 def test_config(rig, size, depth):
     def check(name, text):
