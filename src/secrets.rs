@@ -44,3 +44,23 @@ pub(crate) fn redact_piece(text: String, is_cut_before: bool, is_cut_after: bool
     }
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn wherever_a_text_is_cut_no_more_than_a_scrap_of_a_secret_shows(before in "[a-z ]{0,5}", at in any::<Pick>()) {
+            add(vec!["QWXZÉKJVQZ".to_owned()]);
+            let text = format!("{before}QWXZÉKJVQZ end");
+            let (head, tail) = text.split_at(text.floor_char_boundary(at.index(text.len())));
+            let shown = redact_piece(head.into(), false, true) + &redact_piece(tail.into(), true, false);
+            prop_assert!(shown.matches(char::is_uppercase).count() < SHORTEST_PART, "{}", shown);
+            prop_assert!(shown.starts_with(&before) && shown.ends_with(" end"));
+        }
+    }
+}

@@ -6,36 +6,57 @@ use std::path::Path;
 #[derive(Debug, PartialEq)]
 pub(crate) struct Unset(pub(crate) String);
 
-/// Knows `${NAME}`, `${NAME:-default}`, and `$${` for a literal `${`. Values are not expanded again.
-pub(crate) fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, Unset> {
-    let mut expanded = String::new();
-    let mut rest = text;
+pub(crate) enum Piece {
+    Literal(String),
+    /// A `~` at the start.
+    Home,
+    /// The default is as written.
+    Variable {
+        name: String,
+        default: Option<String>,
+    },
+}
+
+/// Knows `${NAME}`, `${NAME:-default}`, and `$${` for a literal `${`.
+pub(crate) fn pieces(text: &str) -> Vec<Piece> {
+    let (mut pieces, mut literal, mut rest) = (Vec::new(), String::new(), text);
     if rest == "~" || rest.starts_with("~/") {
-        expanded = lookup("HOME").ok_or_else(|| Unset("HOME".to_owned()))?;
+        pieces.push(Piece::Home);
         rest = &rest[1..];
     }
     while let Some((before, after)) = rest.split_once("${") {
-        expanded += before;
+        literal += before;
         rest = after;
-        if before.ends_with('$') {
-            expanded.push('{');
-            continue;
+        match closing_brace(after) {
+            _ if before.ends_with('$') => literal.push('{'),
+            None => literal += "${",
+            Some(end) => {
+                let (name, default) = match after[..end].split_once(":-") {
+                    Some((name, default)) => (name, Some(default.to_owned())),
+                    None => (&after[..end], None),
+                };
+                pieces.push(Piece::Literal(std::mem::take(&mut literal)));
+                pieces.push(Piece::Variable { name: name.to_owned(), default });
+                rest = &after[end + 1..];
+            }
         }
-        let Some(end) = closing_brace(after) else {
-            expanded += "${";
-            continue;
-        };
-        let (name, default) = after[..end]
-            .split_once(":-")
-            .map_or((&after[..end], None), |(name, default)| (name, Some(default)));
-        expanded += &match (lookup(name), default) {
-            (Some(value), default) if !value.is_empty() || default.is_none() => value,
-            (_, Some(default)) => expand(default, lookup)?,
-            _ => return Err(Unset(name.to_owned())),
-        };
-        rest = &after[end + 1..];
     }
-    Ok(expanded + rest)
+    pieces.push(Piece::Literal(literal + rest));
+    pieces
+}
+
+/// Values are not expanded again.
+pub(crate) fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Result<String, Unset> {
+    let fill = |piece| match piece {
+        Piece::Literal(text) => Ok(text),
+        Piece::Home => lookup("HOME").ok_or_else(|| Unset("HOME".to_owned())),
+        Piece::Variable { name, default } => match (lookup(&name), default) {
+            (Some(value), default) if !value.is_empty() || default.is_none() => Ok(value),
+            (_, Some(default)) => expand(&default, lookup),
+            _ => Err(Unset(name)),
+        },
+    };
+    pieces(text).into_iter().map(fill).collect()
 }
 
 /// The variables that `text` mentions.
@@ -45,7 +66,7 @@ pub(crate) fn names_in(text: &str) -> Vec<String> {
 }
 
 /// `None` if there is none, or if defaults nest absurdly deep.
-pub(crate) fn closing_brace(text: &str) -> Option<usize> {
+pub(super) fn closing_brace(text: &str) -> Option<usize> {
     let mut depth = 0;
     for (at, byte) in text.bytes().enumerate() {
         match (byte, depth) {

@@ -31,3 +31,22 @@ impl<T> Recent<T> {
         self.items.range(seen..).map(|(number, _, item)| (*number, item))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn it_keeps_the_longest_tail_that_fits(weights in some(1..10_usize, 20), seen in 0..20_u64) {
+            let mut recent = Recent::new(20);
+            (1..).zip(&weights).for_each(|(number, &weight)| recent.push(number, weight, ()));
+            let fits = |number: &u64| weights[*number as usize - 1..].iter().sum::<usize>() <= 20;
+            let expected: Vec<_> = (seen + 1..=weights.len() as u64).filter(fits).collect();
+            prop_assert_eq!(Vec::from_iter(recent.after(seen).map(|(number, ())| number)), expected);
+        }
+    }
+}

@@ -1,20 +1,9 @@
-//! A config's string as it is written, in parts: what `config::vars` would fill in, and the rest.
+//! Rewrites a config's string without filling in its variables.
 
-use crate::config::vars::closing_brace;
+pub(super) use crate::config::vars::{Piece, pieces};
 
 /// Stands for a value that is not known. No config's string can hold it.
 pub(super) const UNKNOWN: &str = "\0";
-
-pub(super) enum Piece {
-    Literal(String),
-    /// A `~` at the start.
-    Home,
-    /// The default is as written.
-    Variable {
-        name: String,
-        default: Option<String>,
-    },
-}
 
 pub(super) fn escape(literal: &str) -> String {
     literal.replace("${", "$${")
@@ -22,33 +11,6 @@ pub(super) fn escape(literal: &str) -> String {
 
 pub(super) fn reference(name: &str) -> String {
     format!("${{{name}}}")
-}
-
-pub(super) fn pieces(text: &str) -> Vec<Piece> {
-    let (mut pieces, mut literal, mut rest) = (Vec::new(), String::new(), text);
-    if rest == "~" || rest.starts_with("~/") {
-        pieces.push(Piece::Home);
-        rest = &rest[1..];
-    }
-    while let Some((before, after)) = rest.split_once("${") {
-        literal += before;
-        rest = after;
-        match closing_brace(after) {
-            _ if before.ends_with('$') => literal.push('{'),
-            None => literal += "${",
-            Some(end) => {
-                let (name, default) = match after[..end].split_once(":-") {
-                    Some((name, default)) => (name, Some(default.to_owned())),
-                    None => (&after[..end], None),
-                };
-                pieces.push(Piece::Literal(std::mem::take(&mut literal)));
-                pieces.push(Piece::Variable { name: name.to_owned(), default });
-                rest = &after[end + 1..];
-            }
-        }
-    }
-    pieces.push(Piece::Literal(literal + rest));
-    pieces
 }
 
 impl Piece {
@@ -94,4 +56,22 @@ pub(super) fn variables(text: &str) -> Vec<(String, bool)> {
 /// Any label, as the name of a variable.
 pub(super) fn variable_name(label: &str) -> String {
     crate::model::names::to_server_name(&label.replace('-', "_")).to_uppercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::vars::expand;
+    use crate::props::*;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_text_written_again_means_the_same(parts in some(one_of("a|~/|$${A}|${A}|${B:-${A}x}|${B}|}"), 6)) {
+            let (text, lookup) = (parts.concat(), |name: &str| (name != "B").then(|| format!("<{name}>")));
+            let again = rewrite(&text, &mut |name, default| Piece::Variable { name, default });
+            prop_assert_eq!(expand(&again, &lookup), expand(&text, &lookup));
+        }
+    }
 }

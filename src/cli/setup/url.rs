@@ -56,3 +56,27 @@ impl<'a> Url<'a> {
         matches!(self.scheme.trim_start_matches("git+"), "http" | "https" | "ws" | "wss")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::props::*;
+
+    proptest! {
+        #![proptest_config(cases(256))]
+
+        #[test]
+        fn a_url_gives_back_its_parts(
+            user in "([a-zé]{1,3}(:[a-z@%]{1,3})?)?",
+            authority in "[a-z]{1,3}(:[0-9]{2})?(,[a-z]{1,3})?",
+            path in "(/[a-zé:]{0,3}){0,2}",
+            query in "[a-z=&/?]{0,5}",
+        ) {
+            let text = format!("jdbc:PG://{user}{}{authority}{path}?{query}", if user.is_empty() { "" } else { "@" });
+            let url = Url::split(&text).unwrap();
+            let parts = [&url.user.clone().unwrap_or_default(), &url.authority, &url.path, &url.query];
+            prop_assert_eq!(parts.map(|range| url.part(range)), [&user, &authority, &path, &query]);
+            prop_assert_eq!(url.scheme, "pg");
+        }
+    }
+}
