@@ -6,22 +6,8 @@ pytest.register_assert_rewrite("host", "chat")
 
 from chat import SECRETS, SERVERS, Chat, gateway_config  # noqa: E402
 from host import BANK, Host  # noqa: E402
-from model import Model  # noqa: E402
 
-
-@pytest.fixture(scope="session")
-def model_server():
-    with Model() as server:
-        yield server
-
-
-@pytest.fixture
-def model(model_server):
-    """The scripted model. A test must use up its script, and send nothing that OpenAI would refuse."""
-    model_server.reset()
-    yield model_server
-    assert not model_server.faults
-    assert not model_server.answers, "the model was asked less often than scripted"
+pytest_plugins = ["model_fixtures"]
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,9 @@ pytest.register_assert_rewrite("host", "chat", "cluster")
 
 from certificates import Authority  # noqa: E402
 from cluster import Cluster, need  # noqa: E402
-from model import Model  # noqa: E402
 from postgres import Postgres, programs  # noqa: E402
+
+pytest_plugins = ["model_fixtures"]
 
 
 @pytest.fixture(scope="session")
@@ -20,20 +21,6 @@ def postgres(authority):
     rule = "hostssl all all 127.0.0.1/32 scram-sha-256"
     with Postgres(tcp=rule, tls=authority.issue("localhost")) as server:
         yield server
-
-
-@pytest.fixture(scope="session")
-def model_server():
-    with Model() as server:
-        yield server
-
-
-@pytest.fixture
-def model(model_server):
-    model_server.reset()
-    yield model_server
-    assert not model_server.faults
-    assert not model_server.answers, "the model was asked less often than scripted"
 
 
 @pytest.fixture
